@@ -1,0 +1,3 @@
+//! Load scenarios that prove the defences, on private servers.
+
+pub mod server;

@@ -1,0 +1,22 @@
+//! Keeps an existing application's Redis cache healthy.
+//!
+//! Applications want [`reader`], which builds with `default-features = false`. The rest is the
+//! `cacheopsd` daemon; `docs/architecture.md` gives the order in which modules may import each other.
+
+pub mod duration;
+pub mod entry;
+pub mod filter;
+pub mod problem;
+pub mod reader;
+pub mod secret;
+pub mod store;
+pub mod text;
+
+#[cfg(feature = "daemon")]
+pub mod drill;
+#[cfg(feature = "daemon")]
+pub mod notify;
+#[cfg(feature = "daemon")]
+pub mod observe;
+#[cfg(feature = "daemon")]
+pub mod source;

@@ -1,0 +1,1 @@
+//! Key names grouped by prefix.

@@ -1,0 +1,1 @@
+//! Which keys are in use right now.
