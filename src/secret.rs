@@ -52,10 +52,15 @@ impl Secret {
 }
 
 fn read_file(file: &Path, base: &Path) -> Result<String, String> {
-    let path = credential(file).unwrap_or_else(|| base.join(file));
+    let path = locate(file, base);
     let text =
         std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']).to_owned())
+}
+
+/// Where to read a secret file that the configuration in `base` names.
+pub fn locate(file: &Path, base: &Path) -> PathBuf {
+    credential(file).unwrap_or_else(|| base.join(file))
 }
 
 /// systemd's private copy of a file under `secrets/`, which the service cannot read in place.

@@ -1,0 +1,189 @@
+//! One server, and the connection that everything in this process shares to it.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, Pipeline, Value, cmd};
+
+use super::lookups::{LookupTotals, Lookups};
+use super::{Failure, Info, Purpose, StoreError, decode};
+
+/// The name of the daemon's connections in `CLIENT LIST`.
+pub const CLIENT_NAME: &str = "cacheopsd";
+
+const LONGEST_CONNECT: Duration = Duration::from_secs(2);
+
+/// Commands sent here are neither redirected nor retried; [`Store`](super::Store) does both.
+#[derive(Clone)]
+pub struct Node(Arc<Link>);
+
+struct Link {
+    name: String,
+    address: ConnectionInfo,
+    timeout: Duration,
+    purpose: Purpose,
+    lookups: Arc<LookupTotals>,
+    connection: Mutex<Option<Arc<MultiplexedConnection>>>,
+    /// Held while connecting. It keeps the last failure, which those who waited for it share.
+    connecting: tokio::sync::Mutex<Option<(Instant, StoreError)>>,
+}
+
+impl Node {
+    pub(super) fn new(
+        address: ConnectionInfo,
+        timeout: Duration,
+        purpose: Purpose,
+        lookups: Arc<LookupTotals>,
+    ) -> Self {
+        Self(Arc::new(Link {
+            name: address.addr().to_string(),
+            address,
+            timeout,
+            purpose,
+            lookups,
+            connection: Mutex::default(),
+            connecting: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    /// `host:port`, or the socket's path.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The address and credentials, for a connection of another kind.
+    pub fn connection_info(&self) -> &ConnectionInfo {
+        &self.0.address
+    }
+
+    /// Counts lookups of ours that the replies do not show, or that went over a dedicated connection.
+    pub fn count_lookups(&self, lookups: Lookups) {
+        self.0.lookups.add(lookups);
+    }
+
+    pub async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, StoreError> {
+        let reply = self.pipeline(redis::pipe().add_command(command)).await?.pop().unwrap_or_default();
+        decode(reply).map_err(|error| error.at(self.name()))
+    }
+
+    /// One reply for each command; pass each to [`decode`]. Not for MULTI.
+    pub async fn pipeline(&self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
+        if pipeline.is_empty() {
+            return Ok(Vec::new());
+        }
+        let shared = self.connection().await?;
+        let sent =
+            MultiplexedConnection::clone(&shared).send_packed_commands(pipeline, 0, pipeline.len()).await;
+        let mut replies = sent.map_err(|error| {
+            self.held().take_if(|held| Arc::ptr_eq(held, &shared));
+            StoreError::from(error).at(self.name())
+        })?;
+        let mut lookups = Lookups::default();
+        pipeline.cmd_iter().zip(&mut replies).for_each(|(command, reply)| lookups.count(command, reply));
+        self.count_lookups(lookups);
+        Ok(replies)
+    }
+
+    /// Several sections are separated by spaces; old servers take only one for each command.
+    pub async fn info(&self, sections: &str) -> Result<Info, StoreError> {
+        let mut pipeline = redis::pipe();
+        for section in sections.split(' ') {
+            pipeline.cmd("INFO").arg(section);
+        }
+        let replies = match self.pipeline(&pipeline).await {
+            // The shared connection may have been closed while idle, which says nothing about the server.
+            Err(error) if error.failure == Failure::Unreachable => self.pipeline(&pipeline).await?,
+            replies => replies?,
+        };
+        let texts = replies.into_iter().map(decode::<Vec<u8>>).collect::<Result<Vec<_>, _>>();
+        Ok(Info::parse(&String::from_utf8_lossy(&texts.map_err(|error| error.at(self.name()))?.join(&b'\n'))))
+    }
+
+    /// One page of SCAN: the next cursor (0 at the end) and the keys.
+    pub async fn scan(
+        &self,
+        cursor: u64,
+        pattern: Option<&[u8]>,
+        count: usize,
+    ) -> Result<(u64, Vec<Vec<u8>>), StoreError> {
+        let mut scan = cmd("SCAN");
+        scan.arg(cursor).arg("COUNT").arg(count);
+        if let Some(pattern) = pattern {
+            scan.arg("MATCH").arg(pattern);
+        }
+        self.query(scan).await
+    }
+
+    /// A connection of the caller's own. A push sender in `config` needs `resp3`.
+    pub async fn dedicated(
+        &self,
+        config: AsyncConnectionConfig,
+        resp3: bool,
+    ) -> Result<MultiplexedConnection, StoreError> {
+        let mut address = self.0.address.clone();
+        if resp3 {
+            let login = address.redis_settings().clone().set_protocol(redis::ProtocolVersion::RESP3);
+            address = address.set_redis_settings(login);
+        }
+        let config = config
+            .set_connection_timeout(Some(self.0.timeout.min(LONGEST_CONNECT)))
+            .set_response_timeout(Some(self.0.timeout));
+        let connect = async {
+            let mut connection =
+                Client::open(address)?.get_multiplexed_async_connection_with_config(&config).await?;
+            if self.0.purpose == Purpose::Maintenance {
+                // Either may be denied or unknown, which is no reason to fail.
+                let mut setup = redis::pipe();
+                setup.cmd("CLIENT").arg("SETNAME").arg(CLIENT_NAME).cmd("CLIENT").arg("NO-TOUCH").arg("ON");
+                connection.send_packed_commands(&setup, 0, setup.len()).await?;
+            }
+            Ok::<_, redis::RedisError>(connection)
+        };
+        connect.await.map_err(|error| StoreError::from(error).at(self.name()))
+    }
+
+    /// Makes the next command connect afresh, so that a name in DNS is looked up again.
+    pub(super) fn disconnect(&self) {
+        self.held().take();
+    }
+
+    fn held(&self) -> std::sync::MutexGuard<'_, Option<Arc<MultiplexedConnection>>> {
+        self.0.connection.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    async fn connection(&self) -> Result<Arc<MultiplexedConnection>, StoreError> {
+        if let Some(connection) = self.held().clone() {
+            return Ok(connection);
+        }
+        let asked = Instant::now();
+        let mut last_failure = self.0.connecting.lock().await;
+        if let Some(connection) = self.held().clone() {
+            return Ok(connection);
+        }
+        if let Some((_, error)) = last_failure.as_ref().filter(|(failed, _)| *failed > asked) {
+            return Err(error.clone());
+        }
+        // Boxed, because every command's future would otherwise carry the handshake's state.
+        match Box::pin(self.dedicated(AsyncConnectionConfig::new(), false)).await {
+            Ok(connection) => Ok(self.held().insert(Arc::new(connection)).clone()),
+            Err(error) => {
+                *last_failure = Some((Instant::now(), error.clone()));
+                Err(error)
+            }
+        }
+    }
+}
+
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.name() == other.name()
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
