@@ -1,5 +1,6 @@
 //! Ids: tuples of text, one part for each placeholder of a key.
 
+use std::convert::Infallible;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -104,14 +105,26 @@ impl Ids {
     }
 
     pub fn push_parts<S: AsRef<str>>(&mut self, parts: impl IntoIterator<Item = S>) {
-        for (index, part) in parts.into_iter().enumerate() {
+        let Ok(()) = self.try_push_parts(parts.into_iter().map(Ok::<S, Infallible>));
+    }
+
+    /// Appends one id, or nothing if any part is an error.
+    #[inline]
+    pub fn try_push_parts<S: AsRef<str>, E>(
+        &mut self,
+        parts: impl Iterator<Item = Result<S, E>>,
+    ) -> Result<(), E> {
+        let start = self.bytes.len();
+        for (index, part) in parts.enumerate() {
             if index > 0 {
                 self.bytes.push(SEPARATOR);
             }
+            let part = part.inspect_err(|_| self.bytes.truncate(start))?;
             self.bytes.extend_from_slice(part.as_ref().as_bytes());
         }
         self.bytes.push(END);
         self.count += 1;
+        Ok(())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = IdRef<'_>> + Clone {

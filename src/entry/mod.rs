@@ -1,7 +1,40 @@
 //! A row as a cache entry: id, key, value, envelope and lifetime. Nothing here does I/O.
+//!
+//! [`CacheSettings`] is checked into a [`Layout`], which knows keys and lifetimes. Bound to a query's
+//! columns, a layout gives a [`Renderer`], which knows values.
 
+mod array;
+mod cell;
+mod compare;
+mod envelope;
+mod error;
+mod hint;
 mod id;
+mod id_cell;
+mod json;
+mod layout;
+mod lifetimes;
+mod meaning;
+mod number;
+mod render;
 mod row;
+mod settings;
+mod shape;
+mod stored;
+mod template;
+mod time;
+mod wrapper;
 
+pub use compare::Difference;
+pub use error::EntryError;
 pub use id::{Id, IdRef, Ids};
+pub use layout::Layout;
+pub use lifetimes::Lifetimes;
+pub use render::Renderer;
 pub use row::{Column, Kind, Row, Rows};
+pub use settings::{
+    Booleans, CacheSettings, ColumnType, EnvelopeSettings, Escape, ExpiryUnit, FieldCase, Format, Numbers,
+    OnMiss,
+};
+pub use stored::{HashFields, Stored};
+pub use template::Template;

@@ -1,0 +1,38 @@
+//! What a key holds in Redis.
+
+use std::fmt;
+
+/// The names and values of a Redis hash.
+pub type HashFields = Vec<(Vec<u8>, Vec<u8>)>;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Stored {
+    Absent,
+    Text(Vec<u8>),
+    Hash(HashFields),
+    /// Any other Redis type, by name.
+    Other(String),
+}
+
+impl Stored {
+    /// As the TYPE command names it.
+    pub fn redis_type(&self) -> &str {
+        match self {
+            Self::Absent => "none",
+            Self::Text(_) => "string",
+            Self::Hash(_) => "hash",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+impl fmt::Debug for Stored {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent => formatter.write_str("Absent"),
+            Self::Text(value) => write!(formatter, "Text({} bytes)", value.len()),
+            Self::Hash(fields) => write!(formatter, "Hash({} fields)", fields.len()),
+            Self::Other(name) => write!(formatter, "Other({name})"),
+        }
+    }
+}

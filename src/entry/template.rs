@@ -1,0 +1,235 @@
+//! Names with an id in them, such as `product:{id}`, and the way back from a name to its id.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
+
+use super::id_cell::is_id_text;
+use super::{Id, IdRef, Kind};
+use crate::text::glob_literal;
+
+/// Splits of one key that are tried before it counts as no id. Real keys need a handful.
+const MAX_SPLITS: usize = 256;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Template {
+    source: String,
+    names: Vec<String>,
+    prefix: Vec<u8>,
+    slots: Vec<Slot>,
+}
+
+/// A placeholder and the literal text that follows it.
+#[derive(Clone, PartialEq, Eq)]
+struct Slot {
+    part: usize,
+    after: Vec<u8>,
+}
+
+impl Template {
+    /// The placeholders, each once, in the order of an id's parts.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn arity(&self) -> usize {
+        self.names.len()
+    }
+
+    /// The literal text before the first placeholder.
+    pub fn prefix(&self) -> &[u8] {
+        &self.prefix
+    }
+
+    /// Appends the name for this id.
+    #[inline]
+    pub fn write(&self, id: IdRef<'_>, out: &mut Vec<u8>) {
+        self.write_with(out, |part, out| out.extend_from_slice(id.parts().nth(part).unwrap_or_default()));
+    }
+
+    /// Appends the name, leaving each placeholder to `fill`, which gets its index in [`Self::names`].
+    #[inline]
+    pub fn write_with(&self, out: &mut Vec<u8>, mut fill: impl FnMut(usize, &mut Vec<u8>)) {
+        out.extend_from_slice(&self.prefix);
+        for slot in &self.slots {
+            fill(slot.part, out);
+            out.extend_from_slice(&slot.after);
+        }
+    }
+
+    pub fn render(&self, id: IdRef<'_>) -> Vec<u8> {
+        let mut name = Vec::with_capacity(self.source.len() + 20);
+        self.write(id, &mut name);
+        name
+    }
+
+    /// A SCAN pattern that matches every name, and others that [`Self::parse`] then refuses.
+    pub fn glob(&self) -> Vec<u8> {
+        let mut pattern = glob_literal(&self.prefix);
+        for slot in &self.slots {
+            pattern.push(b'*');
+            pattern.extend(glob_literal(&slot.after));
+        }
+        pattern
+    }
+
+    /// The one id that renders as `key`, with each part spelt as the database spells its kind.
+    /// A key that two ids could have produced is no id.
+    pub fn parse(&self, key: &[u8], kinds: &[Kind]) -> Option<Id> {
+        let rest = str::from_utf8(key.strip_prefix(self.prefix.as_slice())?).ok()?;
+        let mut search = Search { kinds, parts: Vec::new(), found: Vec::new(), splits: 0 };
+        search.split(&self.slots, rest);
+        (search.found.len() == 1 && search.splits <= MAX_SPLITS).then(|| search.found.remove(0))
+    }
+
+    /// The same names, for ids whose parts are in the order of `key`. `{key}` stands for all of `key`.
+    /// Fails with a placeholder that `key` does not have.
+    pub(super) fn following(&self, key: &Self) -> Result<Self, String> {
+        let mut derived = Self { names: key.names.clone(), slots: Vec::new(), ..self.clone() };
+        for slot in &self.slots {
+            let name = &self.names[slot.part];
+            match key.names.iter().position(|known| known == name) {
+                Some(part) => derived.slots.push(Slot { part, after: Vec::new() }),
+                None if name == "key" => {
+                    derived.push_literal(&key.prefix);
+                    derived.slots.extend(key.slots.iter().cloned());
+                }
+                None => return Err(name.clone()),
+            }
+            derived.push_literal(&slot.after);
+        }
+        Ok(derived)
+    }
+
+    pub(super) fn renders_like(&self, other: &Self) -> bool {
+        self.prefix == other.prefix && self.slots == other.slots
+    }
+
+    pub(super) fn uses_every_part(&self) -> bool {
+        (0..self.arity()).all(|part| self.slots.iter().any(|slot| slot.part == part))
+    }
+
+    /// Whether `key` is the name of any id.
+    pub(super) fn matches(&self, key: &[u8], kinds: &[Kind]) -> bool {
+        self.parse(key, kinds).is_some()
+    }
+
+    /// The number of literal bytes: of two templates that match a key, the longer one is meant.
+    pub(super) fn literal_size(&self) -> usize {
+        self.prefix.len() + self.slots.iter().map(|slot| slot.after.len()).sum::<usize>()
+    }
+
+    fn push_literal(&mut self, text: &[u8]) {
+        self.slots.last_mut().map_or(&mut self.prefix, |slot| &mut slot.after).extend_from_slice(text);
+    }
+
+    fn push_placeholder(&mut self, name: &str) -> Result<(), &'static str> {
+        if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
+            return Err("a placeholder is a column name in braces; write {{ and }} for literal braces");
+        }
+        if self.slots.last().is_some_and(|slot| slot.after.is_empty()) {
+            return Err("two placeholders need some text between them");
+        }
+        let part = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.names.push(name.to_owned());
+            self.names.len() - 1
+        });
+        self.slots.push(Slot { part, after: Vec::new() });
+        Ok(())
+    }
+}
+
+struct Search<'a> {
+    kinds: &'a [Kind],
+    parts: Vec<(usize, &'a str)>,
+    found: Vec<Id>,
+    splits: usize,
+}
+
+impl<'a> Search<'a> {
+    fn split(&mut self, slots: &[Slot], rest: &'a str) {
+        let Some((slot, later)) = slots.split_first() else {
+            let mut parts = self.parts.clone();
+            parts.sort_unstable();
+            parts.dedup();
+            return self.found.push(Id::from_parts(parts.iter().map(|(_, text)| text)));
+        };
+        let last_end = rest.len().saturating_sub(slot.after.len());
+        let first_end = if later.is_empty() { last_end } else { 0 };
+        for end in (first_end..=last_end).filter(|&end| rest.as_bytes()[end..].starts_with(&slot.after)) {
+            self.splits += 1;
+            if self.splits > MAX_SPLITS {
+                return;
+            }
+            let text = &rest[..end];
+            let agrees = self.parts.iter().all(|&(part, earlier)| part != slot.part || earlier == text);
+            if agrees && is_id_text(text, self.kinds.get(slot.part).unwrap_or(&Kind::Text)) {
+                self.parts.push((slot.part, text));
+                self.split(later, &rest[end + slot.after.len()..]);
+                self.parts.pop();
+            }
+        }
+    }
+}
+
+impl FromStr for Template {
+    type Err = String;
+
+    fn from_str(source: &str) -> Result<Self, String> {
+        let refuse = |why: &str| format!("{source:?}: {why}");
+        let mut template =
+            Self { source: source.to_owned(), names: Vec::new(), prefix: Vec::new(), slots: Vec::new() };
+        let mut rest = source;
+        while let Some(at) = rest.find(['{', '}']) {
+            template.push_literal(&rest.as_bytes()[..at]);
+            rest = &rest[at..];
+            if rest.starts_with("{{") || rest.starts_with("}}") {
+                template.push_literal(&rest.as_bytes()[..1]);
+                rest = &rest[2..];
+                continue;
+            }
+            let (name, after) = rest
+                .strip_prefix('{')
+                .and_then(|inside| inside.split_once('}'))
+                .ok_or_else(|| refuse("a brace has no partner; write {{ and }} for literal braces"))?;
+            template.push_placeholder(name).map_err(refuse)?;
+            rest = after;
+        }
+        template.push_literal(rest.as_bytes());
+        if template.slots.is_empty() {
+            return Err(refuse("there is no placeholder such as {id} (as a hash tag: {{{id}}})"));
+        }
+        Ok(template)
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.source)
+    }
+}
+
+impl fmt::Debug for Template {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.source, formatter)
+    }
+}
+
+impl<'de> Deserialize<'de> for Template {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+impl JsonSchema for Template {
+    fn schema_name() -> Cow<'static, str> {
+        "Template".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "string", "examples": ["product:{id}", "stock:{shop_id}:{sku}"] })
+    }
+}
