@@ -1,0 +1,132 @@
+use cacheopsd::entry::{Id, Ids, Kind, Template};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use serde_json::Value;
+
+use crate::{bind, json_of, layout, one_row, text};
+
+const STYLES: &[&str] = &["", "escape = 'ascii'\nspaced = true", "escape = 'html'"];
+
+fn any_text() -> impl Strategy<Value = String> {
+    vec(any::<char>(), 0..40).prop_map(String::from_iter)
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf =
+        prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::from), any_text().prop_map(Value::from)];
+    leaf.prop_recursive(3, 16, 4, |inner| {
+        prop_oneof![
+            vec(inner.clone(), 0..4).prop_map(Value::from),
+            vec((any_text(), inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn any_kind() -> impl Strategy<Value = Kind> {
+    use Kind::*;
+    let plain = [Integer, Decimal, Float, Boolean, Text, Uuid, Json, Binary, Date, LocalTime, Instant];
+    select([plain.to_vec(), plain.map(|kind| Array(Box::new(kind))).to_vec()].concat())
+}
+
+/// Text that is often nearly a number, a time, an array or JSON.
+fn near_miss() -> impl Strategy<Value = String> {
+    prop_oneof![
+        "[-+0-9.eE]{0,8}",
+        "[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-2][0-9]:[0-6][0-9](:[0-6][0-9](\\.[0-9]{0,11})?)?)?(Z|[-+][0-9:]{0,8})?",
+        r#"\{[\{\}\[\],:"\\ 1aé]{0,10}\}"#,
+        any_text(),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_text_survives_escaping(text in any_text(), style in select(STYLES)) {
+        let json = json_of(style, Kind::Text, &text);
+        prop_assert!(!style.contains("ascii") || json.is_ascii());
+        prop_assert_eq!(serde_json::from_str::<String>(&json)?, text);
+    }
+
+    #[test]
+    fn a_document_loses_only_its_spacing(document in any_json()) {
+        prop_assert_eq!(json_of("", Kind::Json, format!("{document:#}")), document.to_string());
+    }
+
+    #[test]
+    fn any_float_reads_back_the_same(number in proptest::num::f64::NORMAL) {
+        let json = json_of("", Kind::Float, format!("{number:e}"));
+        prop_assert_eq!(json.parse::<f64>()?, number);
+        prop_assert_eq!(json, json_of("", Kind::Float, number.to_string()));
+    }
+
+    #[test]
+    fn any_instant_keeps_its_meaning_in_any_zone(
+        micros in -9_000_000_000_000_000i64..200_000_000_000_000_000,
+        zone in select(&["UTC", "-03:30", "Europe/Amsterdam", "Australia/Lord_Howe"]),
+    ) {
+        let instant = jiff::Timestamp::from_microsecond(micros)?;
+        let json = json_of(&format!("time_zone = '{zone}'"), Kind::Instant, instant.to_string());
+        prop_assert_eq!(json.trim_matches('"').parse::<jiff::Timestamp>()?, instant);
+    }
+
+    #[test]
+    fn any_cell_gives_valid_json_that_matches_only_its_row(
+        kind in any_kind(), cell in near_miss(), other in near_miss(), style in select(STYLES),
+    ) {
+        let rows = one_row(&[("id", Kind::Integer, Some(b"1")), ("v", kind, Some(cell.as_bytes()))]);
+        let mut value = Vec::new();
+        bind(style, &rows).write_text(rows.get(0), 0, &mut value)?;
+        serde_json::from_slice::<&serde_json::value::RawValue>(&value)?;
+        let plain = bind("", &rows);
+        prop_assert_eq!(plain.differences(rows.get(0), &text(&value)), []);
+        let foreign = serde_json::json!({ "id": 2, "v": other }).to_string();
+        prop_assert_eq!(&plain.differences(rows.get(0), &text(foreign))[0].field, "id");
+    }
+
+    #[test]
+    fn a_key_gives_back_its_id(prefix in any_text(), suffix in any_text(), shop in any::<i64>(), sku in "[^:]{1,12}") {
+        let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
+        let template: Template = format!("{}{{shop}}:{{sku}}{}", literal(&prefix), literal(&suffix)).parse().unwrap();
+        let id = Id::from_parts([shop.to_string(), sku.clone()]);
+        let key = template.render(id.as_ref());
+        prop_assert_eq!(String::from_utf8_lossy(&key), format!("{prefix}{shop}:{sku}{suffix}"));
+        prop_assert_eq!(template.parse(&key, &[Kind::Integer, Kind::Text]), Some(id));
+    }
+
+    #[test]
+    fn whatever_parses_renders_as_the_same_key(source in "([ab:é]|\\{[xy]\\}|\\{\\{|\\}){1,6}", key in "[ab:é1{]{0,8}") {
+        if let Ok(template) = source.parse::<Template>() && let Some(id) = template.parse(key.as_bytes(), &[]) {
+            prop_assert_eq!(template.render(id.as_ref()), key.as_bytes());
+        }
+    }
+
+    #[test]
+    fn ids_survive_their_text_and_their_stored_form(all in vec(vec(any_text(), 1..4), 0..8)) {
+        let mut ids = Ids::default();
+        all.iter().for_each(|parts| ids.push_parts(parts));
+        let restored: Ids = serde_json::from_str(&serde_json::to_string(&ids)?)?;
+        prop_assert_eq!(restored.len(), all.len());
+        for (id, parts) in restored.iter().zip(&all) {
+            prop_assert_eq!(Id::parse(&id.to_text(), parts.len()), Some(Id::from_parts(parts)));
+        }
+    }
+
+    #[test]
+    fn an_envelope_gives_back_its_data_and_expiry(
+        data in any_json(),
+        expiry in 1_000_000_000_000i64..4_000_000_000_000,
+        (unit, step) in select(&[("'seconds'", 1000), ("'seconds', fractional = true", 1), ("'millis'", 1), ("'iso'", 1)]),
+    ) {
+        let layout = layout(&format!("envelope = {{ data = 'd\"', expiry = 'e', unit = {unit} }}\ntime_zone = 'Asia/Kolkata'"));
+        let data = data.to_string();
+        let value = layout.seal(data.as_bytes(), expiry).unwrap();
+        prop_assert_eq!(layout.open_envelope(&value), Some((data.as_bytes(), (expiry + step - 1) / step * step)));
+    }
+}
