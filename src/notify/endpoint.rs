@@ -152,10 +152,8 @@ impl Endpoint {
             .map_err(|error| self.explain(error))
     }
 
-    #[allow(deprecated, reason = "ring is what the SQL drivers link")]
     fn build_client(&self) -> reqwest::Result<Client> {
-        // This fails only when a provider is installed already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::store::install_tls_provider();
         let mut builder = Client::builder()
             .user_agent(concat!("cacheopsd/", env!("CARGO_PKG_VERSION")))
             .timeout(self.timeout)

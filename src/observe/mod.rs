@@ -1,4 +1,17 @@
 //! What the servers are doing: INFO differences, key sampling, prefix folding, our own reads.
 
+mod counters;
 pub mod folding;
+mod hit_rate;
+mod meter;
+mod nodes;
+mod own_traffic;
 pub mod sampling;
+mod series;
+
+pub use counters::{Emptied, Emptying};
+pub use hit_rate::HitRate;
+pub use meter::{DatabaseLoad, History, Meter};
+pub use nodes::NodeReading;
+pub use own_traffic::OwnTraffic;
+pub use series::Series;
