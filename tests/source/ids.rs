@@ -27,7 +27,11 @@ async fn each_kind_of_id_uses_its_index(sql: Sql) {
     let database = sql.database();
     type Case = (&'static str, fn(u64) -> String, &'static [&'static str]);
     let cases: [Case; 5] = [
-        ("id", |n| n.to_string(), &["abc", "", "007", "7 ", "7:3", "7.0", "99999999999", "99999999999999999999"]),
+        (
+            "id",
+            |n| n.to_string(),
+            &["abc", "", "007", "7 ", "7:3", "7.0", "99999999999", "99999999999999999999"],
+        ),
         ("code", |n| format!("c{n}"), &["0", "", "c7\0x"]),
         ("uid", |n| format!("0000000a-0000-4000-8000-{}", 100_000_000_000 + n), &["abc", "7"]),
         ("raw", |n| hex::encode(format!("b{n}")), &["zz", "623", "'"]),
@@ -49,7 +53,8 @@ async fn each_kind_of_id_uses_its_index(sql: Sql) {
         let many = ids_of((1..=4500).map(id));
         assert_eq!(database.rows(&query, &many, &kinds).await.unwrap().len(), 4500, "{columns}");
 
-        let statement = database.statements(&query, &ids_of((1..=20).map(|n| id(n * 700))), &kinds).unwrap().remove(0);
+        let statement =
+            database.statements(&query, &ids_of((1..=20).map(|n| id(n * 700))), &kinds).unwrap().remove(0);
         let (explain, index, full_scan) = match sql.engine() {
             Engine::Postgres => ("EXPLAIN", "Index Cond", "Seq Scan"),
             Engine::MySql => ("EXPLAIN", " range ", " ALL "),
@@ -75,7 +80,9 @@ async fn an_id_never_becomes_sql(sql: Sql) {
         ":ids ? $1",
         "{茶,😀}\n",
     ];
-    sql.execute("CREATE TABLE t (code varchar(50) PRIMARY KEY, shop integer); INSERT INTO t VALUES ('other', 1)");
+    sql.execute(
+        "CREATE TABLE t (code varchar(50) PRIMARY KEY, shop integer); INSERT INTO t VALUES ('other', 1)",
+    );
     for id in awkward {
         let bytes = hex::encode(id);
         sql.execute(&match sql.engine() {
@@ -128,6 +135,7 @@ async fn an_id_that_the_column_cannot_hold_does_not_fail_the_others() {
 #[tokio::test]
 async fn ids_of_the_wrong_width_are_an_error_and_not_missing_rows() {
     let sql = Sql::sqlite();
-    let error = read(&sql.database(), "SELECT 1 WHERE (1, 2) IN (:ids)", &["1"], &[Integer]).await.unwrap_err();
+    let error =
+        read(&sql.database(), "SELECT 1 WHERE (1, 2) IN (:ids)", &["1"], &[Integer]).await.unwrap_err();
     assert_eq!(error.cause, Cause::Query(QueryError::Arity { columns: 2, parts: 1 }));
 }

@@ -45,7 +45,10 @@ fn open(settings: DatabaseSettings) -> Database {
 }
 
 fn with_timeout(url: &str, millis: u64) -> Database {
-    open(DatabaseSettings { query_timeout: Period(Duration::from_millis(millis)), ..DatabaseSettings::for_url(url) })
+    open(DatabaseSettings {
+        query_timeout: Period(Duration::from_millis(millis)),
+        ..DatabaseSettings::for_url(url)
+    })
 }
 
 /// The parts of a composite id are separated by `|`.
@@ -59,10 +62,17 @@ fn ids_of<S: AsRef<str>>(texts: impl IntoIterator<Item = S>) -> Ids {
 fn lines(rows: &Rows) -> Vec<String> {
     let text = |cell: Option<&[u8]>| String::from_utf8_lossy(cell.unwrap_or(b"NULL")).into_owned();
     let columns = 0..rows.columns().len();
-    rows.iter().map(|row| columns.clone().map(|at| text(row.cell(at))).collect::<Vec<_>>().join("|")).collect()
+    rows.iter()
+        .map(|row| columns.clone().map(|at| text(row.cell(at))).collect::<Vec<_>>().join("|"))
+        .collect()
 }
 
-async fn read(database: &Database, query: &str, ids: &[&str], kinds: &[Kind]) -> Result<Vec<String>, SourceError> {
+async fn read(
+    database: &Database,
+    query: &str,
+    ids: &[&str],
+    kinds: &[Kind],
+) -> Result<Vec<String>, SourceError> {
     let mut found = lines(&database.rows(&query.parse().unwrap(), &ids_of(ids), kinds).await?);
     found.sort();
     Ok(found)

@@ -8,17 +8,20 @@ use futures_util::future::try_join_all;
 use crate::sql::{Engine, PASSWORD, Sql};
 use crate::{on_each_engine, open, read, scan_all, with_timeout};
 
-on_each_engine!(nothing_is_written_even_as_the_administrator, the_server_ends_a_long_query, failures_are_errors);
+on_each_engine!(
+    nothing_is_written_even_as_the_administrator,
+    the_server_ends_a_long_query,
+    failures_are_errors
+);
 
 const BY_ID: &str = "SELECT name FROM products WHERE id IN (:ids)";
 
 async fn nothing_is_written_even_as_the_administrator(sql: Sql) {
     sql.create_products(3);
     let (setup, write) = match sql.engine() {
-        Engine::Postgres => (
-            "SELECT 1",
-            "WITH gone AS (DELETE FROM products RETURNING id) SELECT id FROM gone WHERE id",
-        ),
+        Engine::Postgres => {
+            ("SELECT 1", "WITH gone AS (DELETE FROM products RETURNING id) SELECT id FROM gone WHERE id")
+        }
         Engine::MySql => (
             "CREATE FUNCTION wipe() RETURNS int BEGIN DELETE FROM products; RETURN 1; END",
             "SELECT wipe() WHERE 1",
@@ -40,7 +43,8 @@ async fn nothing_is_written_even_as_the_administrator(sql: Sql) {
 async fn the_server_ends_a_long_query(sql: Sql) {
     sql.create_products(2000);
     let database = with_timeout(&sql.url(), 200);
-    let endless = "SELECT sum(a.id % b.id % c.id) FROM products a, products b, products c, products d WHERE d.id";
+    let endless =
+        "SELECT sum(a.id % b.id % c.id) FROM products a, products b, products c, products d WHERE d.id";
     // The client's own limit would give `Silent`.
     let error = read(&database, &format!("{endless} IN (:ids)"), &["1"], &[Integer]).await.unwrap_err();
     assert_eq!(error.cause, Cause::TimedOut);
@@ -54,12 +58,18 @@ async fn the_server_ends_a_long_query(sql: Sql) {
 async fn failures_are_errors(sql: Sql) {
     sql.create_products(3);
     let database = sql.database();
-    let error = read(&database, "SELECT nmae FROM products WHERE id IN (:ids)", &["1"], &[Integer]).await.unwrap_err();
+    let error = read(&database, "SELECT nmae FROM products WHERE id IN (:ids)", &["1"], &[Integer])
+        .await
+        .unwrap_err();
     let message = error.to_string();
-    assert!(message.starts_with("database shop: ") && message.contains("nmae") && !error.is_transient(), "{message}");
+    assert!(
+        message.starts_with("database shop: ") && message.contains("nmae") && !error.is_transient(),
+        "{message}"
+    );
 
     let parameter = if sql.engine() == Engine::Postgres { "$1" } else { "?" };
-    let error = read(&database, &format!("{BY_ID} AND stock = {parameter}"), &["1"], &[Integer]).await.unwrap_err();
+    let error =
+        read(&database, &format!("{BY_ID} AND stock = {parameter}"), &["1"], &[Integer]).await.unwrap_err();
     assert!(error.to_string().contains("a parameter"), "{error}");
 
     let quotes_a_cell = match sql.engine() {
@@ -84,7 +94,8 @@ async fn logins_and_connections() {
         sql.create_products(3);
         let wrong_url = sql.url().replace(PASSWORD, "canary");
         let settings = DatabaseSettings::for_url(&wrong_url);
-        let database = open(DatabaseSettings { password: Some(PASSWORD.into()), connections: 2, ..settings.clone() });
+        let database =
+            open(DatabaseSettings { password: Some(PASSWORD.into()), connections: 2, ..settings.clone() });
         try_join_all((0..20).map(|_| read(&database, BY_ID, &["1"], &[Integer]))).await.unwrap();
         assert_eq!(sql.value(count), "2");
 
@@ -118,7 +129,8 @@ async fn each_read_sees_the_latest_commit_and_nothing_uncommitted() {
 #[tokio::test]
 async fn a_missing_sqlite_file_is_named_and_not_created() {
     let folder = tempfile::tempdir().unwrap();
-    let database = Database::new("shop", &DatabaseSettings::for_url("sqlite:gone.db"), folder.path()).unwrap();
+    let database =
+        Database::new("shop", &DatabaseSettings::for_url("sqlite:gone.db"), folder.path()).unwrap();
     assert!(database.ping().await.unwrap_err().to_string().contains("gone.db"));
     assert!(!folder.path().join("gone.db").exists());
 }

@@ -61,8 +61,11 @@ async fn a_hung_connection_is_given_up() {
     hang.cancel();
     let connect_timeout = Period(Duration::from_millis(200));
     let unconnected = open(DatabaseSettings { connect_timeout, ..DatabaseSettings::for_url(&url) });
-    let (rows, scan, ping) =
-        tokio::join!(read(&for_rows, BY_ID, &["1"], &[Integer]), scan_all(&for_scan, "SELECT 1"), unconnected.ping());
+    let (rows, scan, ping) = tokio::join!(
+        read(&for_rows, BY_ID, &["1"], &[Integer]),
+        scan_all(&for_scan, "SELECT 1"),
+        unconnected.ping()
+    );
     for error in [rows.unwrap_err(), scan.unwrap_err(), ping.unwrap_err()] {
         assert!(matches!(error.cause, Cause::Silent(_)) && error.is_transient(), "{error}");
     }
@@ -80,11 +83,13 @@ async fn tls_is_used_and_a_named_authority_is_checked() {
         ),
     ] {
         let sql = Sql::start_with(engine, &[], Some(&ours));
-        let with = |parameters: String| open(DatabaseSettings::for_url(&format!("{}?{parameters}", sql.url())));
+        let with =
+            |parameters: String| open(DatabaseSettings::for_url(&format!("{}?{parameters}", sql.url())));
         for mode in [String::new(), format!("sslmode={required}&")] {
             let trusting = with(format!("{mode}sslrootcert={}", ours.ca.display()));
             assert_eq!(scan_all(&trusting, encrypted).await.unwrap(), ["1"]);
-            let error = with(format!("{mode}sslrootcert={}", strangers.ca.display())).ping().await.unwrap_err();
+            let error =
+                with(format!("{mode}sslrootcert={}", strangers.ca.display())).ping().await.unwrap_err();
             assert!(matches!(error.cause, Cause::Tls(_)), "{error}");
         }
     }

@@ -30,7 +30,9 @@ async fn json(database: &Database, select: &str, id: u32) -> String {
 
 async fn the_same_row_gives_the_same_json(sql: Sql) {
     let (json_type, binary, bytes, local, instant, object) = match sql.engine() {
-        Engine::Postgres => ("jsonb", "bytea", r"'\x00ff5c09'", "timestamp", "timestamptz", "json_build_object"),
+        Engine::Postgres => {
+            ("jsonb", "bytea", r"'\x00ff5c09'", "timestamp", "timestamptz", "json_build_object")
+        }
         Engine::MySql => ("json", "blob", "x'00ff5c09'", "datetime(6)", "timestamp(6) NULL", "json_object"),
         Engine::Sqlite => ("json", "blob", "x'00ff5c09'", "datetime", "timestamp", "json_object"),
     };
@@ -70,7 +72,10 @@ async fn the_same_row_gives_the_same_json(sql: Sql) {
     sql.create_products(7);
     let active = if sql.engine() == Engine::MySql { "1" } else { "true" };
     let product = json(&database, "SELECT id, price, active, updated_at FROM products", 7).await;
-    assert_eq!(product, format!(r#"{{"id":7,"price":7.90,"active":{active},"updated_at":"2024-01-01T00:00:07Z"}}"#));
+    assert_eq!(
+        product,
+        format!(r#"{{"id":7,"price":7.90,"active":{active},"updated_at":"2024-01-01T00:00:07Z"}}"#)
+    );
 
     if sql.engine() != Engine::Sqlite {
         let time_zone = Some("Asia/Kolkata".into());
@@ -141,7 +146,11 @@ async fn assert_columns(sql: &Sql, cases: &[(&str, &str, &str)]) {
         sql.execute(&format!(
             "DROP TABLE IF EXISTS t; CREATE TABLE t (id integer, v {declared}); INSERT INTO t VALUES (1, {value})"
         ));
-        assert_eq!(json(&database, "SELECT * FROM t", 1).await, format!(r#"{{"id":1,"v":{expected}}}"#), "{declared}");
+        assert_eq!(
+            json(&database, "SELECT * FROM t", 1).await,
+            format!(r#"{{"id":1,"v":{expected}}}"#),
+            "{declared}"
+        );
     }
 }
 
@@ -183,4 +192,17 @@ async fn sqlite_types() {
         ("", "'abc'", r#""abc""#),
     ];
     assert_columns(&Sql::sqlite(), &cases).await;
+}
+
+#[tokio::test]
+async fn mariadb_json_nests_for_a_user_with_a_grant_on_one_table() {
+    let sql = Sql::mariadb();
+    sql.execute(
+        "CREATE TABLE t (id integer, v json); INSERT INTO t VALUES (1, '[1]'); CREATE VIEW w AS SELECT * FROM t; \
+         REVOKE SELECT ON shop.* FROM cacheops@'127.0.0.1'; \
+         GRANT SELECT ON t TO cacheops@'127.0.0.1'; GRANT SELECT ON w TO cacheops@'127.0.0.1'",
+    );
+    for select in ["SELECT * FROM t", "SELECT id, JSON_EXTRACT(v, '$') AS v FROM w"] {
+        assert_eq!(json(&sql.database(), select, 1).await, r#"{"id":1,"v":[1]}"#, "{select}");
+    }
 }

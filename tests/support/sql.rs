@@ -54,14 +54,16 @@ impl Sql {
         let sql = Self { engine, admin: Mutex::default(), server, folder };
         let setup = match engine {
             Engine::Postgres => {
-                Session::open(engine, sql.admin_url().replace("/shop", "/postgres")).execute("CREATE DATABASE shop");
+                Session::open(engine, sql.admin_url().replace("/shop", "/postgres"))
+                    .execute("CREATE DATABASE shop");
                 format!(
                     "CREATE USER cacheops PASSWORD '{PASSWORD}'; \
                      ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO cacheops"
                 )
             }
             Engine::MySql => {
-                Session::open(engine, sql.admin_url().replace("/shop", "/mysql")).execute("CREATE DATABASE shop");
+                Session::open(engine, sql.admin_url().replace("/shop", "/mysql"))
+                    .execute("CREATE DATABASE shop");
                 format!(
                     "CREATE USER cacheops@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'; \
                      GRANT SELECT ON shop.* TO cacheops@'127.0.0.1'"
@@ -149,11 +151,14 @@ impl Sql {
     /// each as JSON. Product 7 is `Product 7` in `category-7`, at 7.90, with a stock of 7.
     pub fn create_products(&self, count: u64) {
         let (id, time, start) = match self.engine {
-            Engine::Postgres => ("bigint", "timestamptz", "timestamptz '2024-01-01 00:00Z' + n * interval '1s'"),
+            Engine::Postgres => {
+                ("bigint", "timestamptz", "timestamptz '2024-01-01 00:00Z' + n * interval '1s'")
+            }
             Engine::MySql => ("bigint", "timestamp NULL", "FROM_UNIXTIME(1704067200 + n)"),
             Engine::Sqlite => ("integer", "timestamp", "datetime(1704067200 + n, 'unixepoch')"),
         };
-        let words = "A sturdy, well-reviewed item that ships within two days and comes with a two-year warranty. ";
+        let words =
+            "A sturdy, well-reviewed item that ships within two days and comes with a two-year warranty. ";
         let numbers = self.numbers(count);
         self.execute(&format!(
             "CREATE TABLE products (id {id} PRIMARY KEY, name varchar(100), category varchar(40), \
@@ -213,13 +218,16 @@ pub struct Session(Arc<tokio::sync::Mutex<Driver>>);
 impl Session {
     fn open(engine: Engine, url: String) -> Self {
         let driver = block_on(async move {
-            sqlx::Result::Ok(match engine {
-                Engine::Postgres => Driver::Postgres(Connection::connect(&url).await?),
-                Engine::MySql => Driver::MySql(Connection::connect(&url).await?),
+            Ok::<_, sqlx::Error>(match engine {
+                Engine::Postgres => Driver::Postgres(sqlx::PgConnection::connect(&url).await?),
+                Engine::MySql => Driver::MySql(sqlx::MySqlConnection::connect(&url).await?),
                 Engine::Sqlite => {
                     let options = url.parse::<SqliteConnectOptions>()?.create_if_missing(true);
                     let options = options.journal_mode(SqliteJournalMode::Wal).pragma("synchronous", "off");
-                    Driver::Sqlite(Connection::connect_with(&options.busy_timeout(crate::support::PATIENCE)).await?)
+                    Driver::Sqlite(
+                        sqlx::SqliteConnection::connect_with(&options.busy_timeout(crate::support::PATIENCE))
+                            .await?,
+                    )
                 }
             })
         });
@@ -253,14 +261,16 @@ where
     usize: sqlx::ColumnIndex<R>,
     for<'r> Option<String>: sqlx::Decode<'r, R::Database>,
 {
-    let cell = |row: &R, index| row.try_get_unchecked::<Option<String>, _>(index).unwrap().unwrap_or("NULL".into());
+    let cell =
+        |row: &R, index| row.try_get_unchecked::<Option<String>, _>(index).unwrap().unwrap_or("NULL".into());
     rows.iter().map(|row| (0..row.len()).map(|index| cell(row, index)).collect()).collect()
 }
 
 /// On a runtime of its own, so that the caller may be inside another.
 fn block_on<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
-    static RUNTIME: LazyLock<Runtime> =
-        LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+    });
     let (sender, result) = mpsc::channel();
     RUNTIME.spawn(async move { sender.send(work.await).is_ok() });
     result.recv().expect("the SQL task panicked")

@@ -38,7 +38,8 @@ impl Server {
         run(Command::new("cp").arg("-R").arg(template(engine)).arg(folder.join("data")));
         let port = Port::reserve().unwrap();
         let usual = if engine == Engine::Postgres { POSTGRES_SETTINGS } else { MARIADB_SETTINGS };
-        let mut settings: Vec<String> = usual.split(' ').chain(extra.iter().copied()).map(Into::into).collect();
+        let mut settings: Vec<String> =
+            usual.split(' ').chain(extra.iter().copied()).map(Into::into).collect();
         settings.push(format!("port={}", port.number()));
         if let Some(tls) = tls {
             let (certificate, key) = (folder.join("server.crt"), folder.join("server.key"));
@@ -76,7 +77,8 @@ impl Server {
         let log_path = self.folder.join("server.log");
         let log = File::create(&log_path).unwrap();
         command.args(self.settings.iter().map(|setting| format!("--{setting}")));
-        let server = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let server =
+            command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         let watchdog = Command::new("sh")
             .args(["-c", WATCHDOG, fatal_signal, &server.id().to_string()])
             .arg(&self.folder)
@@ -131,12 +133,19 @@ fn template(engine: Engine) -> PathBuf {
     hand_over(scratch.path());
     let data = scratch.path().join("data");
     if engine == Engine::Postgres {
-        run(unprivileged("initdb", scratch.path()).args(["-U", "postgres", "-E", "UTF8", "--no-locale", "-N"]).arg(&data));
+        run(unprivileged("initdb", scratch.path())
+            .args(["-U", "postgres", "-E", "UTF8", "--no-locale", "-N"])
+            .arg(&data));
         let rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
         fs::write(data.join("pg_hba.conf"), rules).unwrap();
     } else {
         run(unprivileged("mariadb-install-db", scratch.path())
-            .args(["--no-defaults", "--auth-root-authentication-method=normal", "--skip-test-db", MARIADB_LOG_SIZE])
+            .args([
+                "--no-defaults",
+                "--auth-root-authentication-method=normal",
+                "--skip-test-db",
+                MARIADB_LOG_SIZE,
+            ])
             .arg(format!("--datadir={}", data.display()))
             .arg(format!("--tmpdir={}", scratch.path().display())));
     }
@@ -152,14 +161,17 @@ fn template(engine: Engine) -> PathBuf {
 pub fn find(program: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let newest = versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("postgres").exists()).max();
+    let newest =
+        versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("postgres").exists()).max();
     newest
         .into_iter()
         .chain(std::env::split_paths(&path))
         .chain(["/usr/sbin".into(), "/usr/libexec".into()])
         .map(|folder| folder.join(program))
         .find(|candidate| candidate.is_file())
-        .unwrap_or_else(|| panic!("{program} is missing: run scripts/test, or install postgresql and mariadb-server"))
+        .unwrap_or_else(|| {
+            panic!("{program} is missing: run scripts/test, or install postgresql and mariadb-server")
+        })
 }
 
 fn unprivileged(program: &str, folder: &Path) -> Command {

@@ -102,14 +102,15 @@ impl Session {
             return Ok(false);
         };
         let Some((schema, table)) = origin.table.split_once('.') else { return Ok(false) };
-        let [schema, table] = [schema, table].map(|name| text_literal(Engine::MySql, name));
-        let sql = format!(
-            "SELECT check_clause FROM information_schema.check_constraints \
-             WHERE constraint_schema = {schema} AND table_name = {table}"
-        );
-        let wanted = format!("json_valid({})", origin.name);
-        let clauses = self.ask(&sql, self.limit).await?;
-        Ok(clauses.iter().any(|clause| clause.replace(['`', '"'], "").eq_ignore_ascii_case(&wanted)))
+        // information_schema would hide the constraint from a user whose grant is on the table alone.
+        let [schema, table] = [schema, table].map(|name| name.replace('`', "``"));
+        let definition = match self.ask(&format!("SHOW CREATE TABLE `{schema}`.`{table}`"), self.limit).await
+        {
+            // A view, a subquery, or a grant on some columns.
+            Err(Cause::Refused(_)) => return Ok(false),
+            other => other?.concat(),
+        };
+        Ok(definition.replace(['`', '"'], "").contains(&format!("CHECK (json_valid({}))", origin.name)))
     }
 
     pub async fn read(&mut self, sql: &str, limit: Duration, sink: &mut Sink) -> Result<(), Cause> {
