@@ -21,7 +21,7 @@ fn only_real_placeholders_are_filled() {
         (Engine::Sqlite, "'\\', ''':ids', [:ids], `:ids` /* :ids */"),
     ] {
         assert_eq!(
-            filled(&format!("\u{feff}SELECT {decoy} FROM t WHERE id in ( :IDS );\r\n-- it's :ids;"), engine),
+            filled(&format!("\u{feff}SELECT {decoy} FROM t WHERE id in ( :IDS );\r\n-- by :ids;"), engine),
             Ok(format!("SELECT {decoy} FROM t WHERE id IN (NULL)"))
         );
     }
