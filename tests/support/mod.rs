@@ -10,6 +10,7 @@ mod process;
 mod project;
 mod sentinel;
 mod server;
+pub mod sql;
 mod tls;
 
 use std::time::{Duration, Instant};

@@ -1,1 +1,36 @@
-//! Which keys are in use right now.
+//! Which keys a node is being asked for, by MONITOR, HOTKEYS or LFU counters.
+
+mod commands;
+pub mod lfu;
+mod line;
+pub mod monitor;
+pub mod native;
+mod pace;
+mod sketch;
+
+pub use commands::{Access, access_of};
+pub use pace::Pace;
+pub use sketch::{Counts, Reservoir, TopKeys};
+
+use crate::store::StoreError;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum SampleError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the server cannot end a MONITOR burst by itself (it is a replica, or refuses WAIT)")]
+    EndlessMonitor,
+    #[error("someone else is running HOTKEYS")]
+    TrackingInUse,
+    #[error("HOTKEYS is not Redis's command of that name")]
+    OtherHotkeys,
+    #[error("maxmemory-policy is not an LFU policy")]
+    NoLfuPolicy,
+}
+
+impl SampleError {
+    /// Whether the node is out of reach, so that no other method would do better.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Store(error) if error.is_transient())
+    }
+}

@@ -1,0 +1,122 @@
+//! How fast to walk a keyspace: in short pages, and with rests whenever the server has other work.
+
+use std::time::{Duration, Instant};
+
+use crate::store::Node;
+
+const SMALLEST_PAGE: usize = 100;
+const LARGEST_PAGE: usize = 1000;
+/// About the longest that one page should make another client wait.
+const PAGE_TIME: Duration = Duration::from_millis(4);
+const TRAFFIC_CHECK_EVERY: Duration = Duration::from_millis(100);
+/// Other clients' commands a second, above which we take a quarter of the server's time at most.
+const BUSY_ABOVE: f64 = 1000.0;
+const REST_WHEN_BUSY: f64 = 3.0;
+const SLOW_FROM: f64 = 3.0;
+const MOST_REST: f64 = 9.0;
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+/// One walk of one node.
+#[derive(Debug)]
+pub struct Pace {
+    page: usize,
+    /// Seconds a key, smoothed, and the best that this has been.
+    recent: f64,
+    best: f64,
+    busy: bool,
+    /// When the server's command count was last read, and what our own commands have made of it since.
+    expected_commands: Option<(Instant, u64)>,
+    checked: Option<Instant>,
+    /// The rests so far that a slow server caused.
+    pub back_offs: u64,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            page: SMALLEST_PAGE,
+            recent: 0.0,
+            best: f64::INFINITY,
+            busy: false,
+            expected_commands: None,
+            checked: None,
+            back_offs: 0,
+        }
+    }
+}
+
+impl Pace {
+    /// The keys to ask for next.
+    pub fn page(&self) -> usize {
+        self.page
+    }
+
+    /// Rests after a page of this many keys and commands, which the server `took` this long to answer.
+    pub async fn rest(&mut self, node: &Node, keys: usize, commands: usize, took: Duration) {
+        if let Some((_, expected)) = &mut self.expected_commands {
+            *expected += commands as u64;
+        }
+        if self.checked.is_none_or(|checked| checked.elapsed() >= TRAFFIC_CHECK_EVERY) {
+            let count = node.info("stats").await.ok().and_then(|info| info.get("total_commands_processed"));
+            self.note_traffic(count, Instant::now());
+        }
+        let rest = self.after_page(keys, took);
+        if !rest.is_zero() {
+            tokio::time::sleep(rest).await;
+        }
+    }
+
+    fn note_traffic(&mut self, count: Option<u64>, now: Instant) {
+        self.busy = match (count, self.expected_commands) {
+            (Some(count), Some((then, expected))) => {
+                count.saturating_sub(expected) as f64 > BUSY_ABOVE * (now - then).as_secs_f64()
+            }
+            (Some(_), None) => false,
+            // A server that will not say is taken to be busy.
+            (None, _) => true,
+        };
+        self.expected_commands = count.map(|count| (now, count));
+        self.checked = Some(now);
+    }
+
+    fn after_page(&mut self, keys: usize, took: Duration) -> Duration {
+        let each = took.as_secs_f64() / keys.max(SMALLEST_PAGE) as f64;
+        self.recent = if self.best.is_finite() { 0.8 * self.recent + 0.2 * each } else { each };
+        self.best = self.best.min(self.recent);
+        self.page = ((PAGE_TIME.as_secs_f64() / self.recent) as usize).clamp(SMALLEST_PAGE, LARGEST_PAGE);
+
+        let slowdown = self.recent / self.best;
+        let mut rest = if self.busy { REST_WHEN_BUSY } else { 0.0 };
+        if slowdown >= SLOW_FROM {
+            self.back_offs += 1;
+            rest = f64::min(rest + slowdown - 1.0, MOST_REST);
+        }
+        took.mul_f64(rest).min(LONGEST_REST)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUICK: Duration = Duration::from_millis(2);
+
+    #[test]
+    fn backs_off_while_the_server_is_slow_and_recovers() {
+        let mut pace = Pace::default();
+        assert_eq!((pace.after_page(1000, QUICK), pace.page()), (Duration::ZERO, LARGEST_PAGE));
+        assert!(pace.after_page(1000, 50 * QUICK) >= 100 * QUICK);
+        assert!(pace.page() < LARGEST_PAGE / 4);
+        assert_eq!((0..20).map(|_| pace.after_page(1000, QUICK)).last(), Some(Duration::ZERO));
+    }
+
+    #[test]
+    fn yields_to_other_clients_but_not_to_itself() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        pace.expected_commands = Some((start, 500_000));
+        pace.note_traffic(Some(500_010), start + Duration::from_secs(1));
+        assert_eq!(pace.after_page(1000, QUICK), Duration::ZERO);
+        pace.note_traffic(Some(510_000), start + Duration::from_secs(2));
+        assert_eq!(pace.after_page(1000, QUICK), 3 * QUICK);
+    }
+}
