@@ -20,3 +20,15 @@ pub mod notify;
 pub mod observe;
 #[cfg(feature = "daemon")]
 pub mod source;
+#[cfg(feature = "daemon")]
+pub mod cli;
+#[cfg(feature = "daemon")]
+pub mod config;
+#[cfg(feature = "daemon")]
+pub mod jobs;
+#[cfg(feature = "daemon")]
+pub mod report;
+#[cfg(feature = "daemon")]
+pub mod state;
+#[cfg(feature = "daemon")]
+pub mod sync;

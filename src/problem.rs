@@ -20,3 +20,27 @@ impl Problem {
         self
     }
 }
+
+/// The known name that this one was probably meant to be.
+#[cfg(feature = "daemon")]
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing costs the product of the lengths.
+    let typed: String = name.to_lowercase().replace('-', "_").chars().take(100).collect();
+    let likeness = |candidate: &str| {
+        strsim::normalized_damerau_levenshtein(&typed, candidate).max(strsim::jaro_winkler(&typed, candidate) - 0.3)
+    };
+    let scored = known.into_iter().map(|candidate| (likeness(candidate), candidate));
+    scored.filter(|(likeness, _)| *likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// Says that there is no such `what`, and which name was probably meant.
+#[cfg(feature = "daemon")]
+pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let shown = crate::text::printable(name.as_bytes());
+    match nearest(name, known.iter().copied()) {
+        Some(meant) => format!("unknown {what} `{shown}`; did you mean `{meant}`?"),
+        None if known.is_empty() => format!("unknown {what} `{shown}`; none is configured"),
+        None => format!("unknown {what} `{shown}`; expected one of {}", known.join(", ")),
+    }
+}

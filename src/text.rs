@@ -28,6 +28,11 @@ pub fn printable(bytes: &[u8]) -> String {
     shown
 }
 
+/// The same for a message, which is not cut.
+pub fn printable_line(text: &str) -> String {
+    text.chars().map(|character| printable(character.encode_utf8(&mut [0; 4]).as_bytes())).collect()
+}
+
 fn changes_layout(character: char) -> bool {
     matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

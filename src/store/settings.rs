@@ -88,6 +88,15 @@ impl RedisSettings {
         Self { url: Some(url.into()), ..Self::default() }
     }
 
+    /// These settings for another server. Its URL must bring its own credentials.
+    pub fn redirected(self, url: &Secret) -> Self {
+        let fresh = Self { namespace: self.namespace, timeout: self.timeout, ..Self::from_url(url.expose()) };
+        if !url.expose().starts_with("rediss:") {
+            return fresh;
+        }
+        Self { tls_ca_file: self.tls_ca_file, tls_cert_file: self.tls_cert_file, tls_key_file: self.tls_key_file, ..fresh }
+    }
+
     pub(super) fn resolve(&self, base: &Path) -> Result<Access, Vec<Problem>> {
         let mut problems = Vec::new();
         if self.namespace.is_empty() || self.namespace.contains(['{', '}']) {

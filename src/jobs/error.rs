@@ -1,0 +1,25 @@
+//! Why a pass or a watch could not go on.
+
+use crate::entry::EntryError;
+use crate::source::SourceError;
+use crate::state::StateError;
+use crate::store::StoreError;
+use crate::sync::SyncError;
+
+/// Its text is one line that names the cause, with no secret and no cached value.
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    Entry(#[from] EntryError),
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    Sync(#[from] SyncError),
+    /// Going on would do harm, or makes no sense.
+    #[error("{0}")]
+    Refused(String),
+}

@@ -1,0 +1,140 @@
+//! The state folder: one JSON file for each document, replaced atomically.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown, lchown};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::{Document, Versioned};
+use crate::store::Store;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const EXTENSION: &str = ".json";
+
+#[derive(Clone)]
+pub struct Folder {
+    path: Arc<Path>,
+    writable: bool,
+    notes: Arc<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    failing: AtomicBool,
+    listed: Mutex<HashMap<String, (u64, Option<SystemTime>)>>,
+}
+
+/// The state folder of a user who has no other.
+pub fn user_folder() -> PathBuf {
+    let home = || std::env::home_dir().unwrap_or_default().join(".local/state");
+    std::env::var_os("XDG_STATE_HOME").map_or_else(home, PathBuf::from).join("cacheopsd")
+}
+
+impl Folder {
+    /// Each Redis has a folder of its own under `root`, so that one's state never reaches another.
+    pub fn new(root: &Path, store: &Store) -> Self {
+        let name = format!("{}-{}-{}", store.address(), store.database_number(), store.namespace());
+        let name: String = name.chars().map(|c| if c.is_alphanumeric() || ".-".contains(c) { c } else { '_' }).collect();
+        Self { path: root.join(name.trim_matches('_')).into(), writable: true, notes: Arc::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn read_only(&self) -> Self {
+        Self { writable: false, ..self.clone() }
+    }
+
+    /// Whether this user may keep files here, or may make the folder. Leaves nothing behind.
+    pub fn is_usable(&self) -> bool {
+        let nearest = self.path.ancestors().find(|folder| folder.try_exists().unwrap_or(true));
+        nearest.is_some_and(|folder| tempfile::tempfile_in(folder).is_ok())
+    }
+
+    pub fn load<T: Versioned>(&self, name: &str) -> Option<T> {
+        self.read(name)?.value(name)
+    }
+
+    pub fn save<T: Versioned>(&self, name: &str, value: &T) -> io::Result<()> {
+        self.write(name, &Document::of(value, 0))
+    }
+
+    pub fn remove(&self, name: &str) {
+        if self.writable {
+            let _ = fs::remove_file(self.file(name));
+        }
+    }
+
+    /// Whether the last write failed.
+    pub fn is_failing(&self) -> bool {
+        self.notes.failing.load(Ordering::Relaxed)
+    }
+
+    /// The documents whose names start with this.
+    pub fn names(&self, prefix: &str) -> Vec<String> {
+        let name = |entry: fs::DirEntry| {
+            let name = percent_decode_str(entry.file_name().to_str()?.strip_suffix(EXTENSION)?).decode_utf8().ok()?.into_owned();
+            name.starts_with(prefix).then_some(name)
+        };
+        fs::read_dir(&self.path).into_iter().flatten().flatten().filter_map(name).collect()
+    }
+
+    /// Those of [`Self::names`] that were written since the last call.
+    pub(super) fn changed(&self, prefix: &str) -> Vec<String> {
+        let mut listed = self.notes.listed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut names = self.names(prefix);
+        names.retain(|name| {
+            let Ok(file) = fs::metadata(self.file(name)) else { return false };
+            let stamp = (file.ino(), file.modified().ok());
+            listed.insert(name.clone(), stamp) != Some(stamp)
+        });
+        names
+    }
+
+    pub(super) fn read(&self, name: &str) -> Option<Document> {
+        let document = Document::parse(name, &fs::read(self.file(name)).ok()?);
+        if document.is_none() && self.writable {
+            // Set aside, so that it is reported once and can still be looked at.
+            let _ = fs::rename(self.file(name), self.file(name).with_extension("damaged"));
+        }
+        document
+    }
+
+    pub(crate) fn write(&self, name: &str, document: &Document) -> io::Result<()> {
+        if !self.writable {
+            return Ok(());
+        }
+        let written = self.replace(name, &document.to_bytes());
+        if let (Err(error), false) = (&written, self.notes.failing.swap(written.is_err(), Ordering::Relaxed)) {
+            tracing::warn!("cannot write to the state folder {}: {error}", self.path.display());
+        }
+        written
+    }
+
+    fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        if !self.path.is_dir() {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+            if let Some(Ok(root)) = self.path.parent().map(fs::metadata) {
+                let _ = lchown(&self.path, Some(root.uid()), Some(root.gid()));
+            }
+        }
+        let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+        file.write_all(bytes)?;
+        // What root writes by hand must stay readable to the service.
+        let owner = fs::metadata(&self.path)?;
+        let _ = fchown(file.as_file(), Some(owner.uid()), Some(owner.gid()));
+        file.persist(self.file(name))?;
+        Ok(())
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.path.join(format!("{}{EXTENSION}", utf8_percent_encode(name, ESCAPED)))
+    }
+}

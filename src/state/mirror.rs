@@ -1,0 +1,55 @@
+//! The hash in Redis through which hosts share documents: `NAME` holds one, `#NAME` its revision.
+
+use std::collections::HashMap;
+
+use super::Document;
+use crate::store::{Script, Store, StoreError};
+
+static REVISIONS: Script = Script::new(
+    "local revisions = {}
+    for _, field in ipairs(look('HKEYS', KEYS[1])) do
+      if string.sub(field, 1, 1) == '#' then
+        revisions[#revisions + 1] = string.sub(field, 2)
+        revisions[#revisions + 1] = look('HGET', KEYS[1], field)
+      end
+    end
+    return revisions",
+);
+
+static FETCH: Script = Script::new(
+    "local revision = tonumber(look('HGET', KEYS[1], '#' .. ARGV[1])) or 0
+    return {revision, revision > tonumber(ARGV[2]) and look('HGET', KEYS[1], ARGV[1])}",
+);
+
+static OFFER: Script = Script::new(
+    "local revision = tonumber(look('HGET', KEYS[1], '#' .. ARGV[1])) or 0
+    if revision >= tonumber(ARGV[2]) then return revision end
+    redis.call('HSET', KEYS[1], '#' .. ARGV[1], ARGV[2], ARGV[1], ARGV[3])",
+);
+
+#[derive(Clone)]
+pub(super) struct Mirror {
+    store: Store,
+    key: [Vec<u8>; 1],
+}
+
+impl Mirror {
+    pub fn new(store: Store) -> Self {
+        Self { key: [store.own_key("state")], store }
+    }
+
+    pub async fn revisions(&self) -> Result<HashMap<String, i64>, StoreError> {
+        self.store.eval(&REVISIONS, &self.key, 0).await
+    }
+
+    /// The mirrored revision, and the document if that is above `known`.
+    pub async fn fetch(&self, name: &str, known: i64) -> Result<(i64, Option<Document>), StoreError> {
+        let (revision, bytes): (i64, Option<Vec<u8>>) = self.store.eval(&FETCH, &self.key, (name, known)).await?;
+        Ok((revision, bytes.and_then(|bytes| Document::parse(name, &bytes))))
+    }
+
+    /// Stores the document, or returns the revision that kept it out.
+    pub async fn offer(&self, name: &str, document: &Document) -> Result<Option<i64>, StoreError> {
+        self.store.eval(&OFFER, &self.key, (name, document.revision, document.to_bytes())).await
+    }
+}

@@ -1,0 +1,75 @@
+//! An allowance over a sliding window, shared by all runs and hosts.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::duration::unix_millis;
+use crate::state::{State, StateError, Versioned};
+
+/// Spending this close together shares an entry, which bounds the record.
+const ENTRIES_PER_WINDOW: i64 = 60;
+
+/// When each amount was spent.
+#[derive(Default, Serialize, Deserialize)]
+struct Spending(Vec<(i64, u64)>);
+
+impl Versioned for Spending {
+    const VERSION: u32 = 1;
+}
+
+impl Spending {
+    fn total(&self, now: i64, window: i64) -> u64 {
+        self.0.iter().filter(|(time, _)| (now - time).abs() < window).map(|(_, amount)| amount).sum()
+    }
+
+    fn add(&mut self, now: i64, window: i64, amount: u64) {
+        self.0.retain(|(time, _)| (now - time).abs() < window);
+        let step = (window / ENTRIES_PER_WINDOW).max(1);
+        let merged = self.0.pop_if(|(time, _)| *time / step == now / step).map_or(0, |(_, earlier)| earlier);
+        self.0.push((now, merged + amount));
+    }
+}
+
+pub struct Budget {
+    state: State,
+    name: String,
+    limit: u64,
+    window: i64,
+    spending: Spending,
+}
+
+impl Budget {
+    pub async fn load(state: &State, name: &str, limit: u64, window: Duration) -> Self {
+        let name = format!("budget.{name}");
+        let spending = state.get(&name).await.unwrap_or_default();
+        Self { state: state.clone(), name, limit, window: window.as_millis() as i64, spending }
+    }
+
+    pub fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.spending.total(unix_millis(), self.window))
+    }
+
+    pub async fn spend(&mut self, amount: u64) -> Result<(), StateError> {
+        if amount > 0 {
+            self.spending.add(unix_millis(), self.window, amount);
+            self.state.put(&self.name, &self.spending).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spending_comes_back_after_the_window_and_no_sooner() {
+        let mut spending = Spending::default();
+        (0..60_000).step_by(10).for_each(|now| spending.add(now, 60_000, 1));
+        assert_eq!(spending.total(59_999, 60_000), 6000);
+        assert_eq!(spending.total(90_000, 60_000), 3000);
+        assert_eq!(spending.total(120_000, 60_000), 0);
+        assert_eq!(spending.0.len(), 60);
+    }
+}

@@ -1,0 +1,189 @@
+//! Conditional writes, as the fewest commands that the server and its topology allow.
+
+use redis::{Cmd, RedisWrite, ToRedisArgs, Value as Reply};
+
+use super::{Prepared, Value, Write};
+use crate::entry::{HashFields, Stored};
+use crate::store::{Batch, Script, Store, StoreError, decode};
+
+/// For each key the arguments are: what was seen, what to store, and the TTL in milliseconds (0 for
+/// none). The first two are each `-1` (nothing), `0` and a string, or a number of fields and those.
+static SWAP: Script = Script::new(
+    "local at, swapped = 1, {}
+    for index, key in ipairs(KEYS) do
+      local seen, same = ARGV[at], false
+      if seen == '0' then
+        same = look('MGET', key)[1] == ARGV[at + 1]
+        at = at + 2
+      elseif seen == '-1' then
+        same = look('EXISTS', key) == 0
+        at = at + 1
+      else
+        same = look('TYPE', key).ok == 'hash' and look('HLEN', key) == tonumber(seen)
+        for field = at + 1, at + 2 * seen, 2 do
+          same = same and look('HGET', key, ARGV[field]) == ARGV[field + 1]
+        end
+        at = at + 1 + 2 * seen
+      end
+      local new, first = ARGV[at], at + 1
+      at = first + (new == '0' and 1 or new == '-1' and 0 or 2 * new)
+      local ttl = ARGV[at]
+      if not same then
+      elseif new == '0' and ttl == '0' then redis.call('SET', key, ARGV[first])
+      elseif new == '0' then redis.call('SET', key, ARGV[first], 'PX', ttl)
+      else
+        if seen ~= '-1' then redis.call('UNLINK', key) end
+        if new ~= '-1' then redis.call('HSET', key, unpack(ARGV, first, at - 1)) end
+        if ttl ~= '0' then redis.call('PEXPIRE', key, ttl) end
+      end
+      at = at + 1
+      swapped[index] = same and 1 or 0
+    end
+    return swapped",
+);
+
+/// Together these keep one command far below a millisecond or two.
+const MOST_KEYS: usize = 64;
+const MOST_BYTES: usize = 128 * 1024;
+
+pub(super) struct Sent {
+    /// For each write: whether its condition held, or why the server refused it.
+    pub applied: Vec<Result<bool, StoreError>>,
+    /// A write that reads as refused may have been applied by an earlier try.
+    pub uncertain: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    SetIfAbsent,
+    Swap,
+}
+
+impl Write {
+    fn form(&self) -> Form {
+        match (&self.change.seen, &self.value) {
+            (Stored::Absent, Value::Text(_)) => Form::SetIfAbsent,
+            _ => Form::Swap,
+        }
+    }
+}
+
+/// `ttl_sharing` above 1 needs a server with MSETEX.
+pub(super) async fn send(store: &Store, prepared: &Prepared, ttl_sharing: usize) -> Result<Sent, StoreError> {
+    let is_cluster = store.topology().await?.is_cluster();
+    let writes: Vec<&Write> = prepared.writes.iter().collect();
+    let limits = |form| match form {
+        _ if is_cluster => 1,
+        Form::SetIfAbsent => ttl_sharing.min(MOST_KEYS),
+        Form::Swap => MOST_KEYS,
+    };
+    let (mut sent, refused_groups) = send_grouped(store, prepared, &writes, limits).await?;
+    if !refused_groups.is_empty() {
+        let singles: Vec<&Write> = refused_groups.iter().map(|&place| writes[place]).collect();
+        let (again, _) = send_grouped(store, prepared, &singles, |_| 1).await?;
+        refused_groups.into_iter().zip(again.applied).for_each(|(place, applied)| sent.applied[place] = applied);
+        sent.uncertain |= again.uncertain;
+    }
+    Ok(sent)
+}
+
+/// Also returns the places of the writes in an MSETEX that was refused, which is all or nothing.
+async fn send_grouped(
+    store: &Store,
+    prepared: &Prepared,
+    writes: &[&Write],
+    most_keys: impl Fn(Form) -> usize,
+) -> Result<(Sent, Vec<usize>), StoreError> {
+    let mut batch = Batch::with_capacity(writes.len());
+    let mut sizes = Vec::with_capacity(writes.len());
+    let mut rest = writes;
+    while let Some(first) = rest.first() {
+        let mut bytes = 0;
+        let fits = |write: &&&Write| {
+            bytes += prepared.size(write);
+            write.form() == first.form() && bytes <= MOST_BYTES
+        };
+        let size = rest.iter().take(most_keys(first.form())).take_while(fits).count().max(1);
+        push_command(&mut batch, prepared, &rest[..size]);
+        sizes.push(size);
+        rest = &rest[size..];
+    }
+
+    let replies = store.send(batch).await?;
+    let mut sent = Sent { applied: Vec::with_capacity(writes.len()), uncertain: replies.resent };
+    let mut refused_groups = Vec::new();
+    for (reply, size) in replies.values.into_iter().zip(sizes) {
+        let applied = match reply {
+            Reply::Array(swapped) if swapped.len() == size => {
+                sent.applied.extend(swapped.into_iter().map(decode));
+                continue;
+            }
+            Reply::Okay => Ok(true),
+            reply => decode::<bool>(reply),
+        };
+        if size > 1 && matches!(applied, Ok(false)) {
+            refused_groups.extend(sent.applied.len()..sent.applied.len() + size);
+        }
+        // A script that fails keeps what it had written until then.
+        sent.uncertain |= applied.is_err();
+        sent.applied.extend(std::iter::repeat_n(applied, size));
+    }
+    Ok((sent, refused_groups))
+}
+
+fn push_command(batch: &mut Batch, prepared: &Prepared, group: &[&Write]) {
+    let first = group[0];
+    if first.form() == Form::Swap {
+        let keys: Vec<&[u8]> = group.iter().map(|write| prepared.key(write)).collect();
+        return batch.push_script(&SWAP, &keys, SwapArguments(prepared, group));
+    }
+    let bytes: usize = group.iter().map(|write| prepared.key(write).len() + prepared.size(write)).sum();
+    let mut command = Cmd::with_capacity(group.len() * 2 + 5, bytes + 32);
+    if group.len() == 1 {
+        command.arg("SET");
+    } else {
+        command.arg("MSETEX").arg(group.len());
+    }
+    for write in group {
+        if let Value::Text(value) = &write.value {
+            command.write_arg(prepared.key(write));
+            command.write_arg(prepared.bytes(value));
+        }
+    }
+    command.arg("NX");
+    if let Some(ttl) = first.ttl {
+        command.arg("PX").arg(ttl.as_millis() as u64);
+    }
+    batch.push(prepared.key(first), command);
+}
+
+struct SwapArguments<'a>(&'a Prepared, &'a [&'a Write]);
+
+impl ToRedisArgs for SwapArguments<'_> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        let text = |out: &mut W, text: &[u8]| {
+            out.write_arg(b"0");
+            out.write_arg(text);
+        };
+        let hash = |out: &mut W, fields: &HashFields| {
+            fields.len().write_redis_args(out);
+            for (name, value) in fields {
+                out.write_arg(name);
+                out.write_arg(value);
+            }
+        };
+        for write in self.1 {
+            match &write.change.seen {
+                Stored::Text(seen) => text(out, seen),
+                Stored::Hash(fields) => hash(out, fields),
+                Stored::Absent | Stored::Other(_) => out.write_arg(b"-1"),
+            }
+            match &write.value {
+                Value::Text(value) => text(out, self.0.bytes(value)),
+                Value::Hash(fields) => hash(out, fields),
+                Value::Removal => out.write_arg(b"-1"),
+            }
+            write.ttl.map_or(0, |ttl| ttl.as_millis() as u64).write_redis_args(out);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What Redis holds for some ids.
+
+use redis::{Cmd, Value};
+
+use crate::entry::{Ids, Layout, Stored};
+use crate::store::{Batch, Failure, Script, Store, StoreError, decode};
+
+/// Reads a key of any type. A hash with more fields than any row has is not read, since that would block.
+static LOOK: Script = Script::new(
+    "local kind = look('TYPE', KEYS[1]).ok
+    if kind == 'string' then return {kind, look('GET', KEYS[1])} end
+    if kind ~= 'hash' then return {kind, false} end
+    if look('HLEN', KEYS[1]) > 2000 then return {'hash of over 2,000 fields', false} end
+    return {kind, look('HGETALL', KEYS[1])}",
+);
+
+/// Each id's entry; with `copies`, that many in a row for each id.
+pub async fn look(store: &Store, layout: &Layout, ids: &Ids) -> Result<Vec<Stored>, StoreError> {
+    let keys: Vec<Vec<u8>> = ids.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect();
+    if layout.is_hash() {
+        return look_at_any(store, keys.iter()).await;
+    }
+    let mut stored = Vec::with_capacity(keys.len());
+    let mut others = Vec::new();
+    for reply in store.send(each("GET", keys.iter().map(Vec::as_slice))).await?.values {
+        stored.push(match reply {
+            Value::BulkString(value) => Stored::Text(value),
+            reply => {
+                match decode::<()>(reply) {
+                    Err(error) if error.failure == Failure::WrongType => others.push(stored.len()),
+                    result => result?,
+                }
+                Stored::Absent
+            }
+        });
+    }
+    if !others.is_empty() {
+        let found = look_at_any(store, others.iter().map(|&place| &keys[place])).await?;
+        others.into_iter().zip(found).for_each(|(place, found)| stored[place] = found);
+    }
+    Ok(stored)
+}
+
+/// Whether each key is there. This does not make it look hot.
+pub async fn exist(store: &Store, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<bool>, StoreError> {
+    store.send(each("EXISTS", keys)).await?.decode()
+}
+
+/// The same command for each key.
+pub(super) fn each<'a>(name: &str, keys: impl Iterator<Item = &'a [u8]>) -> Batch {
+    let mut batch = Batch::with_capacity(keys.size_hint().0);
+    for key in keys {
+        let mut command = Cmd::with_capacity(2, name.len() + key.len());
+        command.arg(name).arg(key);
+        batch.push(key, command);
+    }
+    batch
+}
+
+async fn look_at_any(store: &Store, keys: impl Iterator<Item = &Vec<u8>>) -> Result<Vec<Stored>, StoreError> {
+    let mut batch = Batch::default();
+    keys.for_each(|key| batch.push_script(&LOOK, &[key], 0));
+    let read = |reply| {
+        let (kind, value): (String, Value) = decode(reply)?;
+        Ok(match kind.as_str() {
+            "none" => Stored::Absent,
+            "string" => Stored::Text(decode(value)?),
+            "hash" => Stored::Hash(decode(value)?),
+            _ => Stored::Other(kind),
+        })
+    };
+    store.send(batch).await?.values.into_iter().map(read).collect()
+}
