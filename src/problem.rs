@@ -27,7 +27,8 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     // Comparing costs the product of the lengths.
     let typed: String = name.to_lowercase().replace('-', "_").chars().take(100).collect();
     let likeness = |candidate: &str| {
-        strsim::normalized_damerau_levenshtein(&typed, candidate).max(strsim::jaro_winkler(&typed, candidate) - 0.3)
+        strsim::normalized_damerau_levenshtein(&typed, candidate)
+            .max(strsim::jaro_winkler(&typed, candidate) - 0.3)
     };
     let scored = known.into_iter().map(|candidate| (likeness(candidate), candidate));
     scored.filter(|(likeness, _)| *likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)

@@ -18,5 +18,8 @@ fn in_colour() -> bool {
 /// Warnings only, since a command's result says the rest.
 pub fn for_terminal() {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(in_colour());
-    let _ = tracing_subscriber::registry().with(lines.without_time().with_target(false)).with(own_events(Level::WARN)).try_init();
+    let _ = tracing_subscriber::registry()
+        .with(lines.without_time().with_target(false))
+        .with(own_events(Level::WARN))
+        .try_init();
 }

@@ -103,7 +103,9 @@ impl Failure {
 
 impl Global {
     fn sources(&self) -> Sources {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
         Sources {
             file: self.config.clone().unwrap_or_else(|| DEFAULT_PATH.into()),
             environment: std::env::vars_os().filter_map(text).collect(),

@@ -116,7 +116,9 @@ pub(super) fn select(config: &Config, names: &[String]) -> Result<Vec<NamedJob>,
 }
 
 fn read_ids(path: &Path) -> Result<String, Failure> {
-    let fail = |error: &dyn std::fmt::Display| Failure::Usage(format!("cannot read the ids in {}: {error}", path.display()));
+    let fail = |error: &dyn std::fmt::Display| {
+        Failure::Usage(format!("cannot read the ids in {}: {error}", path.display()))
+    };
     let source: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(std::io::stdin()),
         _ => Box::new(std::fs::File::open(path).map_err(|error| fail(&error))?),
@@ -125,7 +127,13 @@ fn read_ids(path: &Path) -> Result<String, Failure> {
     if text.len() as u64 > LARGEST_IDS_FILE { Err(fail(&"there is more than 1 GiB")) } else { Ok(text) }
 }
 
-async fn run_all(jobs: &[NamedJob], services: &Services, options: &Options, arguments: &Arguments, stop: &CancellationToken) -> Exit {
+async fn run_all(
+    jobs: &[NamedJob],
+    services: &Services,
+    options: &Options,
+    arguments: &Arguments,
+    stop: &CancellationToken,
+) -> Exit {
     let redraws = arguments.watch && !arguments.json && std::io::stdout().is_terminal();
     loop {
         let mut worst = Exit::Done;
@@ -157,12 +165,25 @@ fn show(report: &Report, as_json: bool, clear: &str) {
     } else if has_result {
         say(format_args!("{clear}{}", describe(report)));
     }
-    if let Some(message) = report.message.as_deref().filter(|_| !has_result || report.outcome == Outcome::Failed) {
-        note(format_args!("{clear}{}: {}: {}", report.job, report.outcome.name(), crate::text::printable_line(message)));
+    if let Some(message) =
+        report.message.as_deref().filter(|_| !has_result || report.outcome == Outcome::Failed)
+    {
+        note(format_args!(
+            "{clear}{}: {}: {}",
+            report.job,
+            report.outcome.name(),
+            crate::text::printable_line(message)
+        ));
     }
 }
 
-async fn run_one(job: &NamedJob, services: &Services, options: &Options, arguments: &Arguments, stop: &CancellationToken) -> Report {
+async fn run_one(
+    job: &NamedJob,
+    services: &Services,
+    options: &Options,
+    arguments: &Arguments,
+    stop: &CancellationToken,
+) -> Report {
     let mut announced = false;
     let run = loop {
         match Run::claim(job, services, options.clone(), stop).await {
@@ -179,7 +200,9 @@ async fn run_one(job: &NamedJob, services: &Services, options: &Options, argumen
     if arguments.watch || !std::io::stderr().is_terminal() {
         return run.finish().await;
     }
-    let bar = ProgressBar::no_length().with_message(job.name.clone()).with_finish(indicatif::ProgressFinish::AndClear);
+    let bar = ProgressBar::no_length()
+        .with_message(job.name.clone())
+        .with_finish(indicatif::ProgressFinish::AndClear);
     tokio::select! {
         never = draw(&bar, run.progress()) => never,
         report = run.finish() => report,
@@ -194,7 +217,9 @@ async fn draw<T>(bar: &ProgressBar, progress: Progress) -> T {
             Some(_) => "{msg} {wide_bar} {human_pos}/{human_len} {eta} left",
             None => "{spinner} {msg} {human_pos} {elapsed}",
         };
-        bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+        bar.set_style(
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+        );
         bar.set_length(total.unwrap_or(u64::MAX));
         bar.set_position(done);
     }

@@ -28,7 +28,13 @@ pub(super) struct Document {
 
 impl Document {
     pub fn empty(source: &str) -> Self {
-        Self { source: source.to_owned(), values: Dict::new(), overridden: Vec::new(), problems: Vec::new(), patched: Vec::new() }
+        Self {
+            source: source.to_owned(),
+            values: Dict::new(),
+            overridden: Vec::new(),
+            problems: Vec::new(),
+            patched: Vec::new(),
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
@@ -41,8 +47,14 @@ impl Document {
         let values = Toml::from_str(&text).map_err(|error| {
             // The parser's own message would show the line, which may hold a password.
             let before = &text[..error.span().map_or(0, |span| text.floor_char_boundary(span.start))];
-            let (line, column) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default().chars().count() + 1);
-            fail(format!("line {line}, column {column}: not valid TOML: {}", error.message().replace('\n', ", ")))
+            let (line, column) = (
+                before.split('\n').count(),
+                before.rsplit('\n').next().unwrap_or_default().chars().count() + 1,
+            );
+            fail(format!(
+                "line {line}, column {column}: not valid TOML: {}",
+                error.message().replace('\n', ", ")
+            ))
         })?;
         Ok(Self { values, ..Self::empty(&source) })
     }
@@ -52,7 +64,8 @@ impl Document {
     }
 
     pub fn report(&mut self, problem: Problem) {
-        let follows = |patched: &String| problem.key == *patched || problem.key.starts_with(&format!("{patched}."));
+        let follows =
+            |patched: &String| problem.key == *patched || problem.key.starts_with(&format!("{patched}."));
         if !self.patched.iter().any(follows) {
             self.problems.push(problem);
         }
@@ -66,7 +79,8 @@ impl Document {
 
     pub fn into_problems(self) -> Vec<(String, Problem)> {
         let locate = |problem: Problem| {
-            let variable = self.overridden.iter().find(|(key, _)| *key == problem.key).map(|(_, variable)| variable);
+            let variable =
+                self.overridden.iter().find(|(key, _)| *key == problem.key).map(|(_, variable)| variable);
             (variable.unwrap_or(&self.source).clone(), problem)
         };
         self.problems.iter().cloned().map(locate).collect()
@@ -74,7 +88,8 @@ impl Document {
 
     pub fn refuse_keys_except(&mut self, known: &[&str]) {
         let unknown = self.values.keys().filter(|key| !known.contains(&key.as_str())).take(MOST_PROBLEMS);
-        self.problems.extend(unknown.map(|key| Problem::new(key, unknown_name("key", key, known.iter().copied()))));
+        self.problems
+            .extend(unknown.map(|key| Problem::new(key, unknown_name("key", key, known.iter().copied()))));
     }
 
     /// Moves these top-level keys into a document of their own.
@@ -91,9 +106,14 @@ impl Document {
     pub fn table_names(&mut self, section: &str) -> Vec<String> {
         match self.values.get(section).map(Value::as_dict) {
             None => Vec::new(),
-            Some(Some(tables)) if tables.values().all(|table| table.as_dict().is_some()) => tables.keys().cloned().collect(),
+            Some(Some(tables)) if tables.values().all(|table| table.as_dict().is_some()) => {
+                tables.keys().cloned().collect()
+            }
             Some(_) => {
-                self.report(Problem::new(section, format!("expected tables with names, such as [{section}.main]")));
+                self.report(Problem::new(
+                    section,
+                    format!("expected tables with names, such as [{section}.main]"),
+                ));
                 Vec::new()
             }
         }
@@ -120,14 +140,21 @@ impl Document {
                 Err(error) => error,
             };
             let inner = offending_path(&error);
-            let key = path.iter().copied().chain(inner.iter().map(String::as_str)).collect::<Vec<_>>().join(".");
+            let key =
+                path.iter().copied().chain(inner.iter().map(String::as_str)).collect::<Vec<_>>().join(".");
             if matches!(error.kind, Kind::MissingField(_)) && misspelt.contains(&key) {
                 self.patched.push(key.clone());
             }
-            self.report(Problem::new(&key, describe(&error, if inner.len() == 1 { also_known } else { &[] })));
+            self.report(Problem::new(
+                &key,
+                describe(&error, if inner.len() == 1 { also_known } else { &[] }),
+            ));
             let first_time = matches!(error.kind, Kind::MissingField(_)) && filled.insert(key.clone());
             if let Some(meant) = intended_key(&error) {
-                misspelt.push(key.rsplit_once('.').map_or_else(|| meant.to_owned(), |(table, _)| format!("{table}.{meant}")));
+                misspelt.push(
+                    key.rsplit_once('.')
+                        .map_or_else(|| meant.to_owned(), |(table, _)| format!("{table}.{meant}")),
+                );
             }
             self.patched.push(key);
             let full: Vec<String> = std::iter::once(String::new()).chain(inner).collect();
@@ -167,7 +194,9 @@ fn patch(table: &mut Dict, path: &[String], error: &Error, first_time: bool) -> 
     }
     match error.kind {
         // Text stands in for most required keys. If it will not do, the table around it goes.
-        Kind::MissingField(_) if rest.is_empty() => first_time && table.insert(key.clone(), "1s".into()).is_none(),
+        Kind::MissingField(_) if rest.is_empty() => {
+            first_time && table.insert(key.clone(), "1s".into()).is_none()
+        }
         _ => !key.is_empty() && table.remove(key).is_some(),
     }
 }
@@ -175,10 +204,14 @@ fn patch(table: &mut Dict, path: &[String], error: &Error, first_time: bool) -> 
 fn describe(error: &Error, also_known: &[&str]) -> String {
     match &error.kind {
         Kind::MissingField(_) => "missing".to_owned(),
-        Kind::UnknownField(field, expected) => unknown_name("key", field, expected.iter().chain(also_known).copied()),
+        Kind::UnknownField(field, expected) => {
+            unknown_name("key", field, expected.iter().chain(also_known).copied())
+        }
         Kind::UnknownVariant(value, expected) => unknown_name("value", value, expected.iter().copied()),
         // The value itself is left out: it may be a secret under the wrong key.
-        Kind::InvalidType(found, expected) => format!("expected {}, found {}", plain(expected), type_of(found)),
+        Kind::InvalidType(found, expected) => {
+            format!("expected {}, found {}", plain(expected), type_of(found))
+        }
         Kind::InvalidValue(_, expected) => format!("expected {}", plain(expected)),
         kind => kind.to_string(),
     }

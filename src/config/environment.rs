@@ -19,7 +19,9 @@ pub(super) fn merge(file: Dict, variables: &[(String, String)]) -> (Dict, Vec<(S
         let Some(name) = variable.strip_prefix(PREFIX) else { continue };
         let mut table = Some(&file);
         let mut as_in_file = |part: &str| {
-            let known = table.and_then(|table| table.iter().find(|(key, _)| key.replace('-', "_").eq_ignore_ascii_case(part)));
+            let known = table.and_then(|table| {
+                table.iter().find(|(key, _)| key.replace('-', "_").eq_ignore_ascii_case(part))
+            });
             table = known.and_then(|(_, value)| value.as_dict());
             known.map_or_else(|| part.to_lowercase(), |(key, _)| key.clone())
         };

@@ -18,7 +18,8 @@ use crate::problem::{Problem, nearest, unknown_name};
 use crate::source::Database;
 use crate::sync::Cache;
 
-const COMMON_KEYS: [&str; 7] = ["kind", "schedule", "every", "time_zone", "time_limit", "database", "query_timeout"];
+const COMMON_KEYS: [&str; 7] =
+    ["kind", "schedule", "every", "time_zone", "time_limit", "database", "query_timeout"];
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(3600);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -43,25 +44,33 @@ struct Common {
 impl Common {
     fn schedule(&self) -> Result<Option<Schedule>, Vec<Problem>> {
         let zone = self.time_zone.as_deref().map_or(Ok(TimeZone::UTC), |name| {
-            TimeZone::get(name).map_err(|_| Problem::new("time_zone", format!("{name:?} is not a zone such as \"Europe/Berlin\"")))
+            TimeZone::get(name).map_err(|_| {
+                Problem::new("time_zone", format!("{name:?} is not a zone such as \"Europe/Berlin\""))
+            })
         });
         let schedule = match (&self.schedule, self.every) {
             (Some(_), Some(_)) => Err(Problem::new("every", "give either schedule or every")),
             (Some(line), None) => Schedule::crontab(line, zone.clone().unwrap_or(TimeZone::UTC))
                 .map(Some)
                 .map_err(|message| Problem::new("schedule", message)),
-            (None, Some(every)) if every.0 < SHORTEST_INTERVAL => Err(Problem::new("every", "it must be 100ms or more")),
+            (None, Some(every)) if every.0 < SHORTEST_INTERVAL => {
+                Err(Problem::new("every", "it must be 100ms or more"))
+            }
             (None, every) => Ok(every.map(|every| Schedule::Every(every.0))),
         };
         let limits = [("time_limit", self.time_limit), ("query_timeout", self.query_timeout)];
         let zero = limits.into_iter().filter(|(_, limit)| limit.is_some_and(|limit| limit.0.is_zero()));
-        let problems: Vec<Problem> =
-            zero.map(|(key, _)| Problem::new(key, "it must be above zero")).chain(zone.err()).chain(schedule.clone().err()).collect();
+        let problems: Vec<Problem> = zero
+            .map(|(key, _)| Problem::new(key, "it must be above zero"))
+            .chain(zone.err())
+            .chain(schedule.clone().err())
+            .collect();
         schedule.ok().filter(|_| problems.is_empty()).ok_or(problems)
     }
 }
 
 pub(super) struct Tables<'a> {
+    pub base: &'a Path,
     pub databases: &'a BTreeMap<String, Option<Database>>,
     pub caches: &'a BTreeMap<String, Option<Arc<Cache>>>,
     pub channels: &'a BTreeMap<String, Option<Channel>>,
@@ -90,7 +99,12 @@ impl KindVisitor for Builder<'_> {
         self.kinds.push(S::KIND);
         if self.add_defaults && S::NEEDS_NO_FILE {
             let common = Common { kind: Some(S::KIND.to_owned()), ..Common::default() };
-            self.files.push(JobFile { name: S::KIND.to_owned(), common, schedule: None, rest: Document::empty(S::KIND) });
+            self.files.push(JobFile {
+                name: S::KIND.to_owned(),
+                common,
+                schedule: None,
+                rest: Document::empty(S::KIND),
+            });
         }
         for JobFile { name, common, schedule, rest } in &mut self.files {
             if common.kind.as_deref() != Some(S::KIND) {
@@ -98,6 +112,7 @@ impl KindVisitor for Builder<'_> {
             }
             let setup = Setup {
                 name,
+                base: self.tables.base,
                 schedule: schedule.as_ref(),
                 database: common.database.as_deref(),
                 query_timeout: common.query_timeout.map(|limit| limit.0),
@@ -106,9 +121,17 @@ impl KindVisitor for Builder<'_> {
                 channels: self.tables.channels,
                 jobs: &self.by_name,
             };
-            let job = rest.extract::<S>(&[], &COMMON_KEYS).and_then(|settings| rest.check("", settings.build(&setup)));
+            let job = rest
+                .extract::<S>(&[], &COMMON_KEYS)
+                .and_then(|settings| rest.check("", settings.build(&setup)));
             let time_limit = common.time_limit.map_or(DEFAULT_TIME_LIMIT, |limit| limit.0);
-            let job = job.map(|job| NamedJob { name: name.clone(), kind: S::KIND, schedule: schedule.clone(), time_limit, job });
+            let job = job.map(|job| NamedJob {
+                name: name.clone(),
+                kind: S::KIND,
+                schedule: schedule.clone(),
+                time_limit,
+                job,
+            });
             self.in_order.extend(job.clone());
             self.by_name.insert(name.clone(), job);
         }
@@ -116,16 +139,31 @@ impl KindVisitor for Builder<'_> {
 }
 
 fn build<'a>(tables: &'a Tables<'a>, files: Vec<JobFile>, add_defaults: bool) -> Builder<'a> {
-    let mut builder = Builder { tables, files, kinds: Vec::new(), by_name: BTreeMap::new(), in_order: Vec::new(), add_defaults };
+    let mut builder = Builder {
+        tables,
+        files,
+        kinds: Vec::new(),
+        by_name: BTreeMap::new(),
+        in_order: Vec::new(),
+        add_defaults,
+    };
     visit_kinds(&mut builder);
     builder
 }
 
-pub(super) fn load(folder: &Path, tables: &Tables, errors: &mut ConfigError) -> std::io::Result<Vec<NamedJob>> {
-    let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+pub(super) fn load(
+    folder: &Path,
+    tables: &Tables,
+    errors: &mut ConfigError,
+) -> std::io::Result<Vec<NamedJob>> {
+    let mut paths =
+        std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     paths.sort();
     let mut files: Vec<JobFile> = Vec::new();
-    for path in paths.iter().filter(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))) {
+    for path in paths
+        .iter()
+        .filter(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")))
+    {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         // Editors and Kubernetes leave hidden files beside the real ones.
         if !name.starts_with('.') {
@@ -139,9 +177,13 @@ pub(super) fn load(folder: &Path, tables: &Tables, errors: &mut ConfigError) -> 
         let misspelt = rest.keys().find(|key| nearest(key, ["kind"]).is_some()).map(str::to_owned);
         match (common.kind.as_deref(), misspelt) {
             (Some(kind), _) if kinds.contains(&kind) => {}
-            (Some(kind), _) => rest.report(Problem::new("kind", unknown_name("kind", kind, kinds.iter().copied()))),
+            (Some(kind), _) => {
+                rest.report(Problem::new("kind", unknown_name("kind", kind, kinds.iter().copied())))
+            }
             (None, Some(key)) => rest.report(Problem::new(&key, unknown_name("key", &key, ["kind"]))),
-            (None, None) => rest.report(Problem::new("kind", format!("missing: one of {}", kinds.join(", ")))),
+            (None, None) => {
+                rest.report(Problem::new("kind", format!("missing: one of {}", kinds.join(", "))))
+            }
         }
         errors.0.extend(rest.into_problems());
     }
@@ -152,8 +194,13 @@ pub(super) fn load(folder: &Path, tables: &Tables, errors: &mut ConfigError) -> 
 fn read(path: &Path, name: String, name_is_taken: bool, errors: &mut ConfigError) -> Option<JobFile> {
     let mut rest = Document::read(path).map_err(|error| errors.0.extend(error.0)).ok()?;
     let mut head = rest.split_off(&COMMON_KEYS);
-    if name_is_taken || !name.chars().all(|character| character.is_alphanumeric() || "-_.".contains(character)) {
-        head.report(Problem::new("", "a job's name must be unique, and hold only letters, digits, dots, dashes and underscores"));
+    if name_is_taken
+        || !name.chars().all(|character| character.is_alphanumeric() || "-_.".contains(character))
+    {
+        head.report(Problem::new(
+            "",
+            "a job's name must be unique, and hold only letters, digits, dots, dashes and underscores",
+        ));
     }
     let common: Common = head.extract(&[], &[]).unwrap_or_default();
     let schedule = head.check("", common.schedule()).flatten();
@@ -162,7 +209,12 @@ fn read(path: &Path, name: String, name_is_taken: bool, errors: &mut ConfigError
 }
 
 pub(super) fn without_files() -> Vec<NamedJob> {
-    let tables = Tables { databases: &BTreeMap::new(), caches: &BTreeMap::new(), channels: &BTreeMap::new() };
+    let tables = Tables {
+        base: Path::new("."),
+        databases: &BTreeMap::new(),
+        caches: &BTreeMap::new(),
+        channels: &BTreeMap::new(),
+    };
     build(&tables, Vec::new(), true).in_order
 }
 

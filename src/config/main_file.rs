@@ -14,7 +14,8 @@ use crate::notify::ChannelSettings;
 use crate::source::DatabaseSettings;
 use crate::store::RedisSettings;
 
-pub const KEYS: [&str; 8] = ["jobs_dir", "state_dir", "redis", "http", "log", "databases", "caches", "channels"];
+pub const KEYS: [&str; 8] =
+    ["jobs_dir", "state_dir", "redis", "http", "log", "databases", "caches", "channels"];
 
 /// The main file of cacheopsd. Relative paths start at this file.
 #[derive(JsonSchema)]
@@ -104,5 +105,9 @@ pub(super) fn extract(document: &mut Document) -> MainFile {
 }
 
 fn named_tables<T: DeserializeOwned>(document: &mut Document, section: &str) -> BTreeMap<String, Option<T>> {
-    document.table_names(section).into_iter().map(|name| (name.clone(), document.extract(&[section, &name], &[]))).collect()
+    document
+        .table_names(section)
+        .into_iter()
+        .map(|name| (name.clone(), document.extract(&[section, &name], &[])))
+        .collect()
 }

@@ -17,7 +17,7 @@ use crate::entry::Layout;
 use crate::jobs::{NamedJob, Services, Setup};
 use crate::notify::Channel;
 use crate::problem::Problem;
-use crate::source::{Database, RowQuery};
+use crate::source::{Database, QueryError, RowQuery};
 use crate::state::{Folder, State, user_folder};
 use crate::store::{Purpose, RedisSettings, Store};
 use crate::sync::Cache;
@@ -65,7 +65,8 @@ impl fmt::Display for ConfigError {
             "" => format!("{source}: {}", problem.message),
             _ => format!("{source}: {problem}"),
         };
-        let lines: Vec<String> = self.0.iter().map(|found| crate::text::printable_line(&line(found))).collect();
+        let lines: Vec<String> =
+            self.0.iter().map(|found| crate::text::printable_line(&line(found))).collect();
         formatter.write_str(&lines.join("\n"))
     }
 }
@@ -78,20 +79,30 @@ impl Config {
         let mut document = Document::read(&sources.file)?;
         document.override_from(&sources.environment);
         let main = main_file::extract(&mut document);
-        let base = &std::path::absolute(&sources.file).ok().and_then(|file| Some(file.parent()?.to_owned())).unwrap_or_default();
+        let base = &std::path::absolute(&sources.file)
+            .ok()
+            .and_then(|file| Some(file.parent()?.to_owned()))
+            .unwrap_or_default();
 
         let redis = match &sources.redis_url {
             Some(url) => main.redis.map(|redis| redis.redirected(url)),
             None => main.redis,
         };
-        let store = redis.and_then(|redis| document.check("redis", Store::new(&redis, base, Purpose::Maintenance)));
-        let databases = build_each(&mut document, "databases", main.databases, |name, settings| Database::new(name, &settings, base));
-        let channels = build_each(&mut document, "channels", main.channels, |name, settings| Channel::new(name, &settings, base));
-        let caches = build_each(&mut document, "caches", main.caches, |name, settings| build_cache(name, &settings, &databases));
+        let store =
+            redis.and_then(|redis| document.check("redis", Store::new(&redis, base, Purpose::Maintenance)));
+        let databases = build_each(&mut document, "databases", main.databases, |name, settings| {
+            Database::new(name, &settings, base)
+        });
+        let channels = build_each(&mut document, "channels", main.channels, |name, settings| {
+            Channel::new(name, &settings, base)
+        });
+        let caches = build_each(&mut document, "caches", main.caches, |name, settings| {
+            build_cache(name, &settings, &databases)
+        });
 
         let jobs_dir = base.join(main.jobs_dir.as_deref().unwrap_or(Path::new("jobs")));
         let mut errors = ConfigError::default();
-        let tables = job_files::Tables { databases: &databases, caches: &caches, channels: &channels };
+        let tables = job_files::Tables { base, databases: &databases, caches: &caches, channels: &channels };
         let jobs = job_files::load(&jobs_dir, &tables, &mut errors).unwrap_or_else(|error| {
             document.report(Problem::new("jobs_dir", format!("cannot read {}: {error}", jobs_dir.display())));
             Vec::new()
@@ -131,7 +142,8 @@ impl Config {
     /// The job of this name or, failing that, every job of this kind.
     pub fn select(&self, name: &str) -> Result<Vec<NamedJob>, String> {
         let matching = |test: &dyn Fn(&NamedJob) -> bool| {
-            Some(self.jobs.iter().filter(|job| test(job)).cloned().collect::<Vec<_>>()).filter(|jobs| !jobs.is_empty())
+            Some(self.jobs.iter().filter(|job| test(job)).cloned().collect::<Vec<_>>())
+                .filter(|jobs| !jobs.is_empty())
         };
         let names = self.jobs.iter().map(|job| job.name.as_str());
         matching(&|job| job.name == name)
@@ -164,7 +176,8 @@ impl Config {
 }
 
 fn default_state_dir() -> PathBuf {
-    let from_systemd = std::env::var_os("STATE_DIRECTORY").and_then(|folders| std::env::split_paths(&folders).next());
+    let from_systemd =
+        std::env::var_os("STATE_DIRECTORY").and_then(|folders| std::env::split_paths(&folders).next());
     from_systemd.unwrap_or_else(user_folder)
 }
 
@@ -176,7 +189,8 @@ fn build_each<S, T>(
     build: impl Fn(&str, S) -> Result<T, Vec<Problem>>,
 ) -> BTreeMap<String, Option<T>> {
     let build = |(name, settings): (String, Option<S>)| {
-        let built = settings.and_then(|settings| document.check(&format!("{section}.{name}"), build(&name, settings)));
+        let built = settings
+            .and_then(|settings| document.check(&format!("{section}.{name}"), build(&name, settings)));
         (name, built)
     };
     tables.into_iter().map(build).collect()
@@ -187,15 +201,19 @@ fn build_cache(
     settings: &crate::entry::CacheSettings,
     databases: &BTreeMap<String, Option<Database>>,
 ) -> Result<Arc<Cache>, Vec<Problem>> {
-    let query = settings.query.parse::<RowQuery>().map_err(|error| error.to_string()).and_then(|query| {
+    let database = Setup::pick_database(databases, settings.database.as_deref());
+    let query = settings.query.parse::<RowQuery>().and_then(|query| {
+        database.iter().try_for_each(|database| query.check(database.engine()))?;
         match (query.arity(), settings.key.arity()) {
             (columns, parts) if columns == parts => Ok(query),
-            (columns, parts) => Err(format!("it compares {columns} column(s) with :ids, but the key has {parts} placeholder(s)")),
+            (columns, parts) => Err(QueryError::Arity { columns, parts }),
         }
     });
-    let query = query.map_err(|message| vec![Problem::new("query", message)]);
-    match (Layout::new(settings), query, Setup::pick_database(databases, settings.database.as_deref())) {
+    let query = query.map_err(|error| vec![Problem::new("query", format!("the query {error}"))]);
+    match (Layout::new(settings), query, database) {
         (Ok(layout), Ok(query), Ok(database)) => Ok(Arc::new(Cache::new(name, layout, query, database))),
-        (layout, query, database) => Err([layout.err(), query.err(), database.err()].into_iter().flatten().flatten().collect()),
+        (layout, query, database) => {
+            Err([layout.err(), query.err(), database.err()].into_iter().flatten().flatten().collect())
+        }
     }
 }

@@ -94,6 +94,11 @@ pub trait Job: Send + Sync {
         None
     }
 
+    /// The alerts that it can raise, which `alert silence` may name.
+    fn rule_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// For `check --connect`.
     fn needs(&self) -> Needs;
 }

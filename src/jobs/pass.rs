@@ -84,7 +84,12 @@ impl Watch {
         self.post_outcome(ended.outcome, ended.message, Some(ended.details)).await;
     }
 
-    pub(super) async fn post_outcome(&self, outcome: Outcome, message: Option<String>, details: Option<Details>) {
+    pub(super) async fn post_outcome(
+        &self,
+        outcome: Outcome,
+        message: Option<String>,
+        details: Option<Details>,
+    ) {
         let report = Report {
             job: self.job.clone(),
             kind: self.kind.to_owned(),

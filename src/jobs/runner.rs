@@ -35,13 +35,25 @@ pub struct Run {
 
 impl Run {
     /// Takes the job's lease if it needs one. If another process has it, the report says who.
-    pub async fn claim(job: &NamedJob, services: &Services, options: Options, stop: &CancellationToken) -> Result<Self, Box<Report>> {
+    pub async fn claim(
+        job: &NamedJob,
+        services: &Services,
+        options: Options,
+        stop: &CancellationToken,
+    ) -> Result<Self, Box<Report>> {
         let mut services = services.clone();
         if options.writes_nothing() {
             services.state = services.state.read_only();
         }
-        let wanted = if options.writes_nothing() || options.limit.is_some() { Lease::None } else { job.job.lease() };
-        let pass = Pass { job: job.name.clone(), services, options, stop: stop.child_token(), progress: Progress::default() };
+        let wanted =
+            if options.writes_nothing() || options.limit.is_some() { Lease::None } else { job.job.lease() };
+        let pass = Pass {
+            job: job.name.clone(),
+            services,
+            options,
+            stop: stop.child_token(),
+            progress: Progress::default(),
+        };
         let mut run = Self { job: job.clone(), pass, lease: Ok(None) };
         if wanted == Lease::None {
             return Ok(run);
@@ -53,7 +65,11 @@ impl Run {
             Ok(None) => {
                 let holder = Lock::holder(store, &key).await.ok().flatten();
                 let message = format!("running on {}", holder.as_deref().unwrap_or("another host"));
-                return Err(Box::new(run.report(unix_millis(), Duration::ZERO, (Outcome::Skipped, Some(message), None))));
+                return Err(Box::new(run.report(
+                    unix_millis(),
+                    Duration::ZERO,
+                    (Outcome::Skipped, Some(message), None),
+                )));
             }
             Err(_) if wanted == Lease::Preferred => {}
             lease => run.lease = lease,
@@ -79,9 +95,14 @@ impl Run {
         }
         let (started_millis, started, loss) = (unix_millis(), Instant::now(), services.last_loss());
         let (result, longest_retry) = match &self.lease {
-            Err(error) => ((Outcome::Failed, Some(error.to_string()), None), Some(LONGEST_LEASE_RETRY_MILLIS)),
+            Err(error) => {
+                ((Outcome::Failed, Some(error.to_string()), None), Some(LONGEST_LEASE_RETRY_MILLIS))
+            }
             Ok(lease) => match self.supervise(lease.as_ref()).await {
-                Ok(ended) => ((ended.outcome, ended.message, Some(ended.details)), ended.retry.then_some(LONGEST_RETRY_MILLIS)),
+                Ok(ended) => (
+                    (ended.outcome, ended.message, Some(ended.details)),
+                    ended.retry.then_some(LONGEST_RETRY_MILLIS),
+                ),
                 Err(message) => ((Outcome::Failed, Some(message), None), Some(LONGEST_RETRY_MILLIS)),
             },
         };
@@ -90,8 +111,15 @@ impl Run {
         // Only a whole pass stands in for a scheduled one.
         if !options.writes_nothing() && options.limit.is_none() && options.ids.is_none() {
             let previous = services.board().pass(&self.job.name);
-            let refilled = if longest_retry.is_none() { loss.noticed_millis } else { previous.as_ref().map_or(0, |last| last.loss_seen) };
-            services.board().post_pass(Posting::after(previous.as_ref(), report.clone(), longest_retry, refilled)).await;
+            let refilled = if longest_retry.is_none() {
+                loss.noticed_millis
+            } else {
+                previous.as_ref().map_or(0, |last| last.loss_seen)
+            };
+            services
+                .board()
+                .post_pass(Posting::after(previous.as_ref(), report.clone(), longest_retry, refilled))
+                .await;
         }
         self.abandon().await;
         report
@@ -104,12 +132,19 @@ impl Run {
             format!("the time limit of {} was reached", Period(limit))
         };
         let lease = lease.filter(|_| self.job.job.lease() == Lease::Required);
-        let (result, cause) = supervised(self.job.job.pass(&self.pass), &self.pass.stop, lease, out_of_time).await;
-        let explain = |message: String| cause.iter().fold(message, |message, cause| format!("{message}: {cause}"));
+        let (result, cause) =
+            supervised(self.job.job.pass(&self.pass), &self.pass.stop, lease, out_of_time).await;
+        let explain =
+            |message: String| cause.iter().fold(message, |message, cause| format!("{message}: {cause}"));
         result.map(|ended| Ended { message: ended.message.map(explain), ..ended }).map_err(explain)
     }
 
-    fn report(&self, started_millis: i64, took: Duration, result: (Outcome, Option<String>, Option<Details>)) -> Report {
+    fn report(
+        &self,
+        started_millis: i64,
+        took: Duration,
+        result: (Outcome, Option<String>, Option<Details>),
+    ) -> Report {
         let (outcome, message, details) = result;
         Report {
             job: self.job.name.clone(),
@@ -128,8 +163,13 @@ impl Run {
 /// Keeps the job's watch going while this process has its lease. `None` if the job has no watch.
 ///
 /// `Ok` means that it was stopped, lost its lease, or that another host is watching.
-pub async fn run_watch(job: &NamedJob, services: &Services, stop: &CancellationToken) -> Option<Result<(), String>> {
-    let watch = Watch { job: job.name.clone(), kind: job.kind, services: services.clone(), stop: stop.child_token() };
+pub async fn run_watch(
+    job: &NamedJob,
+    services: &Services,
+    stop: &CancellationToken,
+) -> Option<Result<(), String>> {
+    let watch =
+        Watch { job: job.name.clone(), kind: job.kind, services: services.clone(), stop: stop.child_token() };
     let work = job.job.watch(&watch)?;
     let lease = match job.job.lease() {
         Lease::None => None,

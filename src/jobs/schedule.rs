@@ -41,20 +41,28 @@ impl Schedule {
             "@hourly" => "0 * * * *",
             line => line,
         };
-        let (second, minute, hour, day, month, weekday) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [minute, hour, day, month, weekday] => ("0", minute, hour, day, month, weekday),
-            [second, minute, hour, day, month, weekday] => (second, minute, hour, day, month, weekday),
-            _ => return Err("expected five fields as in crontab, six with seconds first, or a name such as @daily".into()),
-        };
-        let weekdays = weekday_names(weekday).ok_or_else(|| format!("{weekday:?} is not a list of weekdays (0-7, or sun to sat)"))?;
+        let (second, minute, hour, day, month, weekday) =
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [minute, hour, day, month, weekday] => ("0", minute, hour, day, month, weekday),
+                [second, minute, hour, day, month, weekday] => (second, minute, hour, day, month, weekday),
+                _ => return Err(
+                    "expected five fields as in crontab, six with seconds first, or a name such as @daily"
+                        .into(),
+                ),
+            };
+        let weekdays = weekday_names(weekday)
+            .ok_or_else(|| format!("{weekday:?} is not a list of weekdays (0-7, or sun to sat)"))?;
         let either_day = !day.starts_with(['*', '?']) && !weekday.starts_with(['*', '?']);
-        let days = if either_day { vec![(day, "*"), ("*", &weekdays)] } else { vec![(day, weekdays.as_str())] };
+        let days =
+            if either_day { vec![(day, "*"), ("*", &weekdays)] } else { vec![(day, weekdays.as_str())] };
         let parse = |(day, weekdays)| {
-            cron::Schedule::from_str(&format!("{second} {minute} {hour} {day} {month} {weekdays}")).map_err(|error| {
-                let error = error.to_string();
-                let reason = error.lines().skip(2).collect::<Vec<_>>().join(" ");
-                format!("{text:?} is not a valid schedule. {}", reason.trim()).trim_end().to_owned()
-            })
+            cron::Schedule::from_str(&format!("{second} {minute} {hour} {day} {month} {weekdays}")).map_err(
+                |error| {
+                    let error = error.to_string();
+                    let reason = error.lines().skip(2).collect::<Vec<_>>().join(" ");
+                    format!("{text:?} is not a valid schedule. {}", reason.trim()).trim_end().to_owned()
+                },
+            )
         };
         let alternatives = days.into_iter().map(parse).collect::<Result<_, _>>()?;
         let fixed_time = !minute.starts_with('*') && !hour.starts_with('*');
@@ -85,7 +93,9 @@ impl std::fmt::Display for Schedule {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Every(interval) => write!(formatter, "every {}", Period(*interval)),
-            Self::Crontab(crontab) => write!(formatter, "{} ({})", crontab.text, crontab.zone.iana_name().unwrap_or("UTC")),
+            Self::Crontab(crontab) => {
+                write!(formatter, "{} ({})", crontab.text, crontab.zone.iana_name().unwrap_or("UTC"))
+            }
         }
     }
 }
@@ -94,24 +104,32 @@ impl Crontab {
     /// The first match at or after this reading of a wall clock, both in seconds since 1970.
     fn next_on_the_clock(&self, reading: i64) -> Option<i64> {
         let before = chrono::DateTime::from_timestamp(reading.max(1) - 1, 0)?;
-        self.alternatives.iter().filter_map(|schedule| Some(schedule.after(&before).next()?.timestamp())).min()
+        self.alternatives
+            .iter()
+            .filter_map(|schedule| Some(schedule.after(&before).next()?.timestamp()))
+            .min()
     }
 
     /// Walks from one clock change to the next; between two of them the offset is constant.
     fn next_from(&self, mut from: i64) -> Option<i64> {
-        let offset_at = |second| Some(i64::from(self.zone.to_offset(Timestamp::from_second(second).ok()?).seconds()));
+        let offset_at =
+            |second| Some(i64::from(self.zone.to_offset(Timestamp::from_second(second).ok()?).seconds()));
         loop {
             let offset = offset_at(from)?;
             let mut reading = from + offset;
             let last_change = self.zone.preceding(Timestamp::from_second(from + 1).ok()?).next();
-            if let Some(changed) = last_change.map(|change| change.timestamp().as_second()).filter(|_| self.fixed_time) {
+            if let Some(changed) =
+                last_change.map(|change| change.timestamp().as_second()).filter(|_| self.fixed_time)
+            {
                 // Readings below this were shown before the change; from here up, a jump forward skipped some.
                 let first_unseen = changed + offset_at(changed - 1)?;
                 reading = if from == changed { first_unseen } else { reading.max(first_unseen) };
             }
             let due = (self.next_on_the_clock(reading)? - offset).max(from);
             match self.zone.following(Timestamp::from_second(from).ok()?).next() {
-                Some(change) if change.timestamp().as_second() <= due => from = change.timestamp().as_second(),
+                Some(change) if change.timestamp().as_second() <= due => {
+                    from = change.timestamp().as_second()
+                }
                 _ => return Some(due),
             }
         }
@@ -121,7 +139,9 @@ impl Crontab {
 /// Spells a crontab weekday field out as names.
 fn weekday_names(field: &str) -> Option<String> {
     let number = |day: &str| {
-        let named = WEEKDAYS.iter().position(|name| day.starts_with(name) && (day.len() == 3 || day.ends_with("day")));
+        let named = WEEKDAYS
+            .iter()
+            .position(|name| day.starts_with(name) && (day.len() == 3 || day.ends_with("day")));
         named.or(day.parse().ok()).filter(|&number| number < WEEKDAYS.len())
     };
     let mut names = Vec::new();
@@ -136,7 +156,14 @@ fn weekday_names(field: &str) -> Option<String> {
             None => (number(range)?, if step.is_some() { 6 } else { number(range)? }),
         };
         let last = if last == 0 && first > 0 { 7 } else { last };
-        names.extend(WEEKDAYS.get(first..=last).filter(|days| !days.is_empty())?.iter().step_by(step.unwrap_or(1)).copied());
+        names.extend(
+            WEEKDAYS
+                .get(first..=last)
+                .filter(|days| !days.is_empty())?
+                .iter()
+                .step_by(step.unwrap_or(1))
+                .copied(),
+        );
     }
     Some(names.join(","))
 }
@@ -158,9 +185,15 @@ mod tests {
     #[test]
     fn sunday_is_zero_or_seven() {
         for weekday in ["0", "7", "SUN", "Sunday"] {
-            assert_eq!(runs(&format!("0 3 * * {weekday}"), "UTC", "2027-01-01T00:00Z", 1), ["2027-01-03T03:00:00Z"]);
+            assert_eq!(
+                runs(&format!("0 3 * * {weekday}"), "UTC", "2027-01-01T00:00Z", 1),
+                ["2027-01-03T03:00:00Z"]
+            );
         }
-        assert_eq!(runs("0 0 * * 6-7", "UTC", "2027-01-01T00:00Z", 2), ["2027-01-02T00:00:00Z", "2027-01-03T00:00:00Z"]);
+        assert_eq!(
+            runs("0 0 * * 6-7", "UTC", "2027-01-01T00:00Z", 2),
+            ["2027-01-02T00:00:00Z", "2027-01-03T00:00:00Z"]
+        );
     }
 
     #[test]
@@ -180,13 +213,16 @@ mod tests {
         let once = ["2027-11-07T05:30:00Z", "2027-11-08T06:30:00Z"];
         assert_eq!(runs("30 1 * * *", "America/New_York", "2027-11-06T12:00Z", 2), once);
         assert_eq!(runs("30 1 * * *", "America/New_York", "2027-11-07T06:10Z", 1), once[1..]);
-        let steady = ["2027-11-07T05:30:00Z", "2027-11-07T06:00:00Z", "2027-11-07T06:30:00Z", "2027-11-07T07:00:00Z"];
+        let steady =
+            ["2027-11-07T05:30:00Z", "2027-11-07T06:00:00Z", "2027-11-07T06:30:00Z", "2027-11-07T07:00:00Z"];
         assert_eq!(runs("*/30 * * * *", "America/New_York", "2027-11-07T05:00Z", 4), steady);
     }
 
     #[test]
     fn nonsense_is_refused() {
-        for line in ["", "* * * *", "*/90 * * * *", "0 0 30 2 *", "0 0 * * 8", "0 0 * * 5-2", "61 * * * *", "@reboot"] {
+        for line in
+            ["", "* * * *", "*/90 * * * *", "0 0 30 2 *", "0 0 * * 8", "0 0 * * 5-2", "61 * * * *", "@reboot"]
+        {
             assert!(Schedule::crontab(line, TimeZone::UTC).is_err(), "{line}");
         }
     }

@@ -125,7 +125,9 @@ fn due(job: &NamedJob, last: Option<&Posting>, loss: &Loss, now: i64) -> (Option
     let recovering = job.job.fills_cache() && last.loss_seen < loss.noticed_millis;
     let refill = if is_believable(loss.noticed_millis) { loss.refill_millis } else { now };
     // A refill that failed stays one, but follows its own backoff rather than the loss.
-    let refill = (recovering && !(last.retry_millis.is_some() && last.report.started_millis > loss.noticed_millis)).then_some(refill);
+    let refill = (recovering
+        && !(last.retry_millis.is_some() && last.report.started_millis > loss.noticed_millis))
+        .then_some(refill);
     let times = [schedule.next_after(last.report.started_millis), last.retry_millis, refill];
     (times.into_iter().flatten().min(), recovering)
 }

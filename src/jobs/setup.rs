@@ -16,6 +16,8 @@ use crate::sync::Cache;
 /// A name maps to `None` where its own table has a problem, which has been reported already.
 pub struct Setup<'a> {
     pub name: &'a str,
+    /// The main file's folder, where relative paths start.
+    pub base: &'a std::path::Path,
     pub schedule: Option<&'a Schedule>,
     /// The job file's `database`.
     pub database: Option<&'a str>,
@@ -65,20 +67,34 @@ impl Setup<'_> {
     }
 
     pub fn ids_query(&self, query: Query, cache: Option<&Cache>) -> Result<IdsQuery, Vec<Problem>> {
-        Ok(IdsQuery { database: self.database(cache)?, query, timeout: self.query_timeout })
+        let database = self.database(cache)?;
+        query
+            .check(database.engine())
+            .map_err(|error| vec![Problem::new("ids", format!("the query {error}"))])?;
+        Ok(IdsQuery { database, query, timeout: self.query_timeout })
     }
 
-    pub fn pick_database(databases: &BTreeMap<String, Option<Database>>, name: Option<&str>) -> Result<Database, Vec<Problem>> {
+    pub fn pick_database(
+        databases: &BTreeMap<String, Option<Database>>,
+        name: Option<&str>,
+    ) -> Result<Database, Vec<Problem>> {
         let names: Vec<&str> = databases.keys().map(String::as_str).collect();
         match (name, &names[..]) {
             (Some(name), _) | (None, &[name]) => find(databases, "database", "database", name),
             (None, []) => Err(vec![Problem::new("database", "there is no [databases.NAME] table")]),
-            (None, _) => Err(vec![Problem::new("database", format!("missing: name one of {}", names.join(", ")))]),
+            (None, _) => {
+                Err(vec![Problem::new("database", format!("missing: name one of {}", names.join(", ")))])
+            }
         }
     }
 }
 
-fn find<T: Clone>(table: &BTreeMap<String, Option<T>>, key: &str, what: &str, name: &str) -> Result<T, Vec<Problem>> {
+fn find<T: Clone>(
+    table: &BTreeMap<String, Option<T>>,
+    key: &str,
+    what: &str,
+    name: &str,
+) -> Result<T, Vec<Problem>> {
     match table.get(name) {
         Some(found) => found.clone().ok_or_else(Vec::new),
         None => Err(vec![Problem::new(key, unknown_name(what, name, table.keys().map(String::as_str)))]),

@@ -27,10 +27,17 @@ impl Versioned for Report {
 
 impl Posting {
     /// The posting that follows `previous`. `longest_wait_millis` caps the backoff; `None` is no retry.
-    pub fn after(previous: Option<&Self>, report: Report, longest_wait_millis: Option<i64>, loss_seen: i64) -> Self {
+    pub fn after(
+        previous: Option<&Self>,
+        report: Report,
+        longest_wait_millis: Option<i64>,
+        loss_seen: i64,
+    ) -> Self {
         let finished = report.finished_millis();
-        let failures = longest_wait_millis.map_or(0, |_| previous.map_or(0, |previous| previous.failures).saturating_add(1));
-        let retry_millis = longest_wait_millis.map(|longest| finished + (500 << failures.min(20)).min(longest));
+        let failures = longest_wait_millis
+            .map_or(0, |_| previous.map_or(0, |previous| previous.failures).saturating_add(1));
+        let retry_millis =
+            longest_wait_millis.map(|longest| finished + (500 << failures.min(20)).min(longest));
         let succeeded = (report.outcome == Outcome::Ok).then_some(finished);
         let last_success_millis = succeeded.or(previous.and_then(|previous| previous.last_success_millis));
         Self { report, last_success_millis, failures, retry_millis, loss_seen }

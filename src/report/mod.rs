@@ -167,7 +167,8 @@ impl Report {
 
     /// The counts, and the reason if there is one.
     pub fn summary(&self) -> String {
-        let parts: Vec<String> = self.details.iter().map(Details::summary).chain(self.message.clone()).collect();
+        let parts: Vec<String> =
+            self.details.iter().map(Details::summary).chain(self.message.clone()).collect();
         parts.join("; ")
     }
 

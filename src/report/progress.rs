@@ -20,6 +20,9 @@ impl Progress {
 
     /// Items done, and how many there are if that is known yet.
     pub fn read(&self) -> (u64, Option<u64>) {
-        (self.done.load(Ordering::Relaxed), Some(self.total.load(Ordering::Relaxed)).filter(|&total| total > 0))
+        (
+            self.done.load(Ordering::Relaxed),
+            Some(self.total.load(Ordering::Relaxed)).filter(|&total| total > 0),
+        )
     }
 }

@@ -40,7 +40,8 @@ impl Folder {
     /// Each Redis has a folder of its own under `root`, so that one's state never reaches another.
     pub fn new(root: &Path, store: &Store) -> Self {
         let name = format!("{}-{}-{}", store.address(), store.database_number(), store.namespace());
-        let name: String = name.chars().map(|c| if c.is_alphanumeric() || ".-".contains(c) { c } else { '_' }).collect();
+        let name: String =
+            name.chars().map(|c| if c.is_alphanumeric() || ".-".contains(c) { c } else { '_' }).collect();
         Self { path: root.join(name.trim_matches('_')).into(), writable: true, notes: Arc::default() }
     }
 
@@ -80,7 +81,10 @@ impl Folder {
     /// The documents whose names start with this.
     pub fn names(&self, prefix: &str) -> Vec<String> {
         let name = |entry: fs::DirEntry| {
-            let name = percent_decode_str(entry.file_name().to_str()?.strip_suffix(EXTENSION)?).decode_utf8().ok()?.into_owned();
+            let name = percent_decode_str(entry.file_name().to_str()?.strip_suffix(EXTENSION)?)
+                .decode_utf8()
+                .ok()?
+                .into_owned();
             name.starts_with(prefix).then_some(name)
         };
         fs::read_dir(&self.path).into_iter().flatten().flatten().filter_map(name).collect()
@@ -112,7 +116,8 @@ impl Folder {
             return Ok(());
         }
         let written = self.replace(name, &document.to_bytes());
-        if let (Err(error), false) = (&written, self.notes.failing.swap(written.is_err(), Ordering::Relaxed)) {
+        if let (Err(error), false) = (&written, self.notes.failing.swap(written.is_err(), Ordering::Relaxed))
+        {
             tracing::warn!("cannot write to the state folder {}: {error}", self.path.display());
         }
         written

@@ -44,7 +44,8 @@ impl Mirror {
 
     /// The mirrored revision, and the document if that is above `known`.
     pub async fn fetch(&self, name: &str, known: i64) -> Result<(i64, Option<Document>), StoreError> {
-        let (revision, bytes): (i64, Option<Vec<u8>>) = self.store.eval(&FETCH, &self.key, (name, known)).await?;
+        let (revision, bytes): (i64, Option<Vec<u8>>) =
+            self.store.eval(&FETCH, &self.key, (name, known)).await?;
         Ok((revision, bytes.and_then(|bytes| Document::parse(name, &bytes))))
     }
 

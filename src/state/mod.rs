@@ -56,7 +56,8 @@ impl Document {
     }
 
     pub fn value<T: Versioned>(&self, name: &str) -> Option<T> {
-        let value = (self.version == T::VERSION).then(|| serde_json::from_str(self.value.get()).ok()).flatten();
+        let value =
+            (self.version == T::VERSION).then(|| serde_json::from_str(self.value.get()).ok()).flatten();
         if value.is_none() {
             tracing::warn!("ignoring state that this release cannot read: {name}, version {}", self.version);
         }

@@ -94,7 +94,12 @@ impl RedisSettings {
         if !url.expose().starts_with("rediss:") {
             return fresh;
         }
-        Self { tls_ca_file: self.tls_ca_file, tls_cert_file: self.tls_cert_file, tls_key_file: self.tls_key_file, ..fresh }
+        Self {
+            tls_ca_file: self.tls_ca_file,
+            tls_cert_file: self.tls_cert_file,
+            tls_key_file: self.tls_key_file,
+            ..fresh
+        }
     }
 
     pub(super) fn resolve(&self, base: &Path) -> Result<Access, Vec<Problem>> {

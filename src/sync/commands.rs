@@ -81,7 +81,10 @@ pub(super) async fn send(store: &Store, prepared: &Prepared, ttl_sharing: usize)
     if !refused_groups.is_empty() {
         let singles: Vec<&Write> = refused_groups.iter().map(|&place| writes[place]).collect();
         let (again, _) = send_grouped(store, prepared, &singles, |_| 1).await?;
-        refused_groups.into_iter().zip(again.applied).for_each(|(place, applied)| sent.applied[place] = applied);
+        refused_groups
+            .into_iter()
+            .zip(again.applied)
+            .for_each(|(place, applied)| sent.applied[place] = applied);
         sent.uncertain |= again.uncertain;
     }
     Ok(sent)

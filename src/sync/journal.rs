@@ -74,7 +74,8 @@ impl<'a> Journal<'a> {
     }
 
     pub async fn names(&self) -> Result<BTreeSet<RecordName>, StoreError> {
-        let mirrored: Vec<String> = self.site.store.run(&self.key, cmd("HKEYS").arg(&self.key).take()).await?;
+        let mirrored: Vec<String> =
+            self.site.store.run(&self.key, cmd("HKEYS").arg(&self.key).take()).await?;
         let files = self.site.state.folder().names(&self.file_prefix);
         let local = files.iter().map(|file| file[self.file_prefix.len()..].to_owned());
         Ok(mirrored.into_iter().chain(local).map(RecordName).collect())
@@ -85,7 +86,8 @@ impl<'a> Journal<'a> {
         if let Some(Record(ids)) = self.site.state.folder().load(&self.file(name)) {
             return Ok(Some(ids));
         }
-        let bytes: Option<Vec<u8>> = self.site.store.run(&self.key, cmd("HGET").arg(&self.key).arg(&name.0).take()).await?;
+        let bytes: Option<Vec<u8>> =
+            self.site.store.run(&self.key, cmd("HGET").arg(&self.key).arg(&name.0).take()).await?;
         let record = bytes.and_then(|bytes| Document::parse(&name.0, &bytes)?.value(&name.0));
         Ok(record.map(|Record(ids)| ids))
     }

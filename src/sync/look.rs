@@ -16,7 +16,8 @@ static LOOK: Script = Script::new(
 
 /// Each id's entry; with `copies`, that many in a row for each id.
 pub async fn look(store: &Store, layout: &Layout, ids: &Ids) -> Result<Vec<Stored>, StoreError> {
-    let keys: Vec<Vec<u8>> = ids.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect();
+    let keys: Vec<Vec<u8>> =
+        ids.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect();
     if layout.is_hash() {
         return look_at_any(store, keys.iter()).await;
     }

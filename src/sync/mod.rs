@@ -33,7 +33,8 @@ use crate::store::{Store, StoreError};
 
 /// What the guarded write sends, in ACL spelling.
 pub const COMMANDS: &[&str] = &[
-    "exists", "get", "hdel", "hget", "hgetall", "hkeys", "hlen", "hset", "mget", "pexpire", "scan", "set", "type", "unlink",
+    "exists", "get", "hdel", "hget", "hgetall", "hkeys", "hlen", "hset", "mget", "pexpire", "scan", "set",
+    "type", "unlink",
 ];
 
 /// One `[caches.NAME]` table.
@@ -49,7 +50,14 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(name: &str, layout: Layout, query: RowQuery, database: Database) -> Self {
-        Self { name: name.to_owned(), layout, query, database, handled: Default::default(), removing: Default::default() }
+        Self {
+            name: name.to_owned(),
+            layout,
+            query,
+            database,
+            handled: Default::default(),
+            removing: Default::default(),
+        }
     }
 
     /// Takes up to `wanted` removals of entries whose rows went, from the budget that all jobs share.

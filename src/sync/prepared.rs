@@ -69,7 +69,12 @@ pub struct Prepared {
 
 impl Prepared {
     /// `lifetimes` has one for each change.
-    pub(super) fn new(fetched: Fetched, changes: Vec<Change>, lifetimes: &[Duration], now_millis: i64) -> Self {
+    pub(super) fn new(
+        fetched: Fetched,
+        changes: Vec<Change>,
+        lifetimes: &[Duration],
+        now_millis: i64,
+    ) -> Self {
         let layout = fetched.renderer.layout();
         let ids: Vec<IdRef> = fetched.ids.iter().collect();
         let mut buffer = Vec::with_capacity(fetched.rows.byte_size() * 2 + changes.len() * 32);
@@ -153,7 +158,10 @@ fn render(
                 let expiry = now_millis + lifetime.as_millis() as i64;
                 renderer.write_text(row, expiry, buffer).map(|()| Value::Text(start..buffer.len()))
             };
-            Ok((value.map_err(|error: EntryError| error.to_string())?, (!layout.has_envelope()).then_some(lifetime)))
+            Ok((
+                value.map_err(|error: EntryError| error.to_string())?,
+                (!layout.has_envelope()).then_some(lifetime),
+            ))
         }
         (Action::Mark | Action::Remove, Found::Missing) => match layout.null_marker() {
             Some(marker) if change.action == Action::Mark && layout.settings().null_key.is_none() => {

@@ -38,7 +38,10 @@ impl Settled {
     /// What to tell the operator, if any second read is still owed.
     pub fn shortfall(&self) -> Option<String> {
         let error = self.error.as_ref()?;
-        Some(format!("{} entries await their second read, which the next run or a daemon makes: {error}", self.unsettled))
+        Some(format!(
+            "{} entries await their second read, which the next run or a daemon makes: {error}",
+            self.unsettled
+        ))
     }
 }
 
@@ -65,7 +68,14 @@ impl Settler {
         let tasks = TaskTracker::new();
         tasks.close();
         let reads = Semaphore::new(CONCURRENT_READS);
-        Arc::new(Self { site: site.clone(), table: table.clone(), tasks, reads, report: Mutex::default(), gave_up: Mutex::default() })
+        Arc::new(Self {
+            site: site.clone(),
+            table: table.clone(),
+            tasks,
+            reads,
+            report: Mutex::default(),
+            gave_up: Mutex::default(),
+        })
     }
 
     /// Runs work that both this session and the process wait for.
@@ -109,7 +119,9 @@ impl Settler {
         let started = Instant::now();
         loop {
             match self.read_again(owed).await {
-                Err(error) if error.is_transient() && started.elapsed() < PATIENCE => sleep(PATIENCE / 10).await,
+                Err(error) if error.is_transient() && started.elapsed() < PATIENCE => {
+                    sleep(PATIENCE / 10).await
+                }
                 Err(error) if error.is_transient() => {
                     *lock(&self.gave_up) = Some((Instant::now(), error.clone()));
                     return Err(error);
@@ -121,8 +133,13 @@ impl Settler {
 
     async fn read_again(&self, owed: &Owed) -> Result<(), SyncError> {
         let fetched = self.table.read(owed.ids.clone()).await?;
-        let changed: Vec<bool> = owed.digests.iter().enumerate().map(|(index, &before)| fetched.digest(index) != before).collect();
-        if changed.contains(&true) { Box::pin(self.retract(chosen(&fetched.ids, &changed))).await } else { Ok(()) }
+        let changed: Vec<bool> =
+            owed.digests.iter().enumerate().map(|(index, &before)| fetched.digest(index) != before).collect();
+        if changed.contains(&true) {
+            Box::pin(self.retract(chosen(&fetched.ids, &changed))).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Leaves no entry of these ids that disagrees with its row, whoever wrote it.
@@ -248,7 +265,9 @@ fn wrong_entries(fetched: &Fetched, entries: Vec<Stored>) -> Vec<Change> {
             (Stored::Absent | Stored::Other(_), _) => return None,
             (_, None) if is_marker => return None,
             (_, None) => Action::Remove,
-            (_, Some(row)) if is_marker || !fetched.renderer.differences(row, &seen).is_empty() => Action::Put,
+            (_, Some(row)) if is_marker || !fetched.renderer.differences(row, &seen).is_empty() => {
+                Action::Put
+            }
             (_, Some(_)) => return None,
         };
         Some(Change { index, copy, seen, action })

@@ -18,12 +18,15 @@ pub(super) async fn check(store: &Store, table: &Table, hints: &Ids) -> Result<(
     let layout = &table.cache().layout;
     let primaries = store.primaries().await?;
     let scanned = try_join_all(primaries.iter().map(|node| scan(node, table))).await?;
-    let candidates: BTreeSet<_> = hints.iter().take(MOST_HINTS).chain(scanned.iter().flatten().map(Id::as_ref)).collect();
+    let candidates: BTreeSet<_> =
+        hints.iter().take(MOST_HINTS).chain(scanned.iter().flatten().map(Id::as_ref)).collect();
     let candidates: Ids = candidates.into_iter().collect();
 
     let entries = look(store, layout, &candidates).await?;
-    let first_copies = entries.chunks(layout.copies()).map(|copies| copies.iter().find(|&copy| *copy != Stored::Absent));
-    let (ids, samples): (Ids, Vec<&Stored>) = candidates.iter().zip(first_copies).filter_map(|(id, stored)| Some((id, stored?))).unzip();
+    let first_copies =
+        entries.chunks(layout.copies()).map(|copies| copies.iter().find(|&copy| *copy != Stored::Absent));
+    let (ids, samples): (Ids, Vec<&Stored>) =
+        candidates.iter().zip(first_copies).filter_map(|(id, stored)| Some((id, stored?))).unzip();
     if samples.is_empty() {
         return Ok(());
     }

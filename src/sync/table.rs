@@ -74,14 +74,19 @@ impl Table {
         let renderer = if unchanged { self.renderer.clone() } else { bind(&self.cache, rows.columns())? };
         let mut row_ids = Ids::default();
         // A row without a usable id belongs to none of those that were asked for.
-        let numbers: Vec<usize> = (0..rows.len()).filter(|&row| renderer.push_id(rows.get(row), &mut row_ids).is_ok()).collect();
+        let numbers: Vec<usize> =
+            (0..rows.len()).filter(|&row| renderer.push_id(rows.get(row), &mut row_ids).is_ok()).collect();
         let found = match_up(&ids, row_ids.iter().zip(numbers), renderer.id_kinds().contains(&Kind::Text));
         Ok(Fetched { ids, found, rows, renderer, read_at })
     }
 }
 
 fn bind(cache: &Cache, columns: &[Column]) -> Result<Arc<Renderer>, SyncError> {
-    cache.layout.bind(columns).map(Arc::new).map_err(|error| SyncError::Entry { cache: cache.name.clone(), error })
+    cache
+        .layout
+        .bind(columns)
+        .map(Arc::new)
+        .map_err(|error| SyncError::Entry { cache: cache.name.clone(), error })
 }
 
 fn match_up<'a>(ids: &Ids, rows: impl Iterator<Item = (IdRef<'a>, usize)>, textual: bool) -> Vec<Found> {
@@ -89,12 +94,14 @@ fn match_up<'a>(ids: &Ids, rows: impl Iterator<Item = (IdRef<'a>, usize)>, textu
     for (id, row) in rows {
         by_id.entry(id).and_modify(|found| *found = Found::Several).or_insert(Found::Row(row));
     }
-    let mut found: Vec<Found> = ids.iter().map(|id| by_id.get(&id).copied().unwrap_or(Found::Missing)).collect();
+    let mut found: Vec<Found> =
+        ids.iter().map(|id| by_id.get(&id).copied().unwrap_or(Found::Missing)).collect();
     if found.contains(&Found::Missing) {
         let asked: HashSet<IdRef> = ids.iter().collect();
         let has_stranger = by_id.keys().any(|id| !asked.contains(id));
         let loosely = |id: IdRef| id.to_text().trim_end().to_lowercase();
-        let spellings: HashSet<String> = if textual { by_id.keys().map(|&id| loosely(id)).collect() } else { HashSet::default() };
+        let spellings: HashSet<String> =
+            if textual { by_id.keys().map(|&id| loosely(id)).collect() } else { HashSet::default() };
         for (id, found) in ids.iter().zip(&mut found).filter(|(_, found)| **found == Found::Missing) {
             if has_stranger || (textual && spellings.contains(&loosely(id))) {
                 *found = Found::Unclear;

@@ -8,7 +8,9 @@ use tokio::sync::OnceCell;
 
 use super::journal::Journal;
 use super::settle::{Owed, Settler};
-use super::{Action, Cache, Change, Done, Fetched, Prepared, Settled, Site, SyncError, Table, commands, exist, shape};
+use super::{
+    Action, Cache, Change, Done, Fetched, Prepared, Settled, Site, SyncError, Table, commands, exist, shape,
+};
 use crate::duration::unix_millis;
 use crate::entry::{IdRef, Ids, Lifetimes};
 use crate::store::{Batch, Failure, StoreError};
@@ -107,9 +109,11 @@ impl Writer {
         for write in prepared.writes.iter().filter(|write| write.needs_second_read(&cache.layout)) {
             at_risk[write.change.index] = true;
         }
-        let ttl_sharing = if prepared.ttl_sharing > 1 && self.has_msetex().await? { prepared.ttl_sharing } else { 1 };
+        let ttl_sharing =
+            if prepared.ttl_sharing > 1 && self.has_msetex().await? { prepared.ttl_sharing } else { 1 };
         let journaled = chosen(&prepared.fetched.ids, &at_risk);
-        let record = if journaled.is_empty() { None } else { Some(Journal::new(site, cache).add(journaled).await?) };
+        let record =
+            if journaled.is_empty() { None } else { Some(Journal::new(site, cache).add(journaled).await?) };
         cache.handled.names().extend(record.clone());
 
         let sent = match prepared.fetched.read_at.elapsed() {
@@ -120,13 +124,18 @@ impl Writer {
         if let Some(record) = record {
             if let Ok(Certainty::Known) = sent {
                 let mut written = vec![false; at_risk.len()];
-                for write in prepared.writes.iter().filter(|write| prepared.done[write.place] == Done::Written) {
+                for write in
+                    prepared.writes.iter().filter(|write| prepared.done[write.place] == Done::Written)
+                {
                     written[write.change.index] = at_risk[write.change.index];
                 }
                 at_risk = written;
             }
             let fetched = &prepared.fetched;
-            let digests = (0..at_risk.len()).filter(|&index| at_risk[index]).map(|index| fetched.digest(index)).collect();
+            let digests = (0..at_risk.len())
+                .filter(|&index| at_risk[index])
+                .map(|index| fetched.digest(index))
+                .collect();
             // A command that got no answer may still be on its way, so its record stays for a later replay.
             let keep_record = !matches!(sent, Ok(Certainty::Known));
             settler.follow_up(Owed { record, ids: chosen(&fetched.ids, &at_risk), digests, keep_record });
@@ -135,7 +144,8 @@ impl Writer {
     }
 
     async fn defer_to_locks(&self, prepared: &mut Prepared) -> Result<(), StoreError> {
-        let locks: Vec<Vec<u8>> = prepared.fetched.ids.iter().map_while(|id| prepared.layout().lock_key(id)).collect();
+        let locks: Vec<Vec<u8>> =
+            prepared.fetched.ids.iter().map_while(|id| prepared.layout().lock_key(id)).collect();
         if locks.is_empty() {
             return Ok(());
         }
@@ -171,7 +181,11 @@ pub(super) enum Certainty {
 }
 
 /// Sends the writes, notes what became of each, and keeps separate null markers in step.
-pub(super) async fn apply(site: &Site, prepared: &mut Prepared, ttl_sharing: usize) -> Result<Certainty, SyncError> {
+pub(super) async fn apply(
+    site: &Site,
+    prepared: &mut Prepared,
+    ttl_sharing: usize,
+) -> Result<Certainty, SyncError> {
     let sent = commands::send(&site.store, prepared, ttl_sharing).await?;
     for (write, applied) in prepared.writes.iter().zip(sent.applied) {
         prepared.done[write.place] = if applied? { Done::Written } else { Done::Conflict };
@@ -202,13 +216,22 @@ fn null_key_commands(prepared: &Prepared) -> Batch {
 
 /// Takes out the removals that the cache's budget does not cover. An id's copies count once.
 pub(super) async fn withhold_removals(site: &Site, cache: &Cache, prepared: &mut Prepared) {
-    let removes = |change: &Change| change.action != Action::Put && change.seen != crate::entry::Stored::Absent;
-    let mut indexes: Vec<usize> = prepared.writes.iter().map(|write| &write.change).filter(|change| removes(change)).map(|change| change.index).collect();
+    let removes =
+        |change: &Change| change.action != Action::Put && change.seen != crate::entry::Stored::Absent;
+    let mut indexes: Vec<usize> = prepared
+        .writes
+        .iter()
+        .map(|write| &write.change)
+        .filter(|change| removes(change))
+        .map(|change| change.index)
+        .collect();
     indexes.sort_unstable();
     indexes.dedup();
     if !indexes.is_empty() {
         indexes.truncate(cache.allow_removals(&site.state, indexes.len() as u64).await as usize);
-        prepared.writes.retain(|write| !removes(&write.change) || indexes.binary_search(&write.change.index).is_ok());
+        prepared
+            .writes
+            .retain(|write| !removes(&write.change) || indexes.binary_search(&write.change.index).is_ok());
     }
 }
 
