@@ -1,7 +1,5 @@
 //! Reading from real PostgreSQL, MariaDB and SQLite.
 
-#[path = "../support/sql.rs"]
-mod sql;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -18,6 +16,7 @@ use cacheopsd::duration::Period;
 use cacheopsd::entry::{Ids, Kind, Rows};
 use cacheopsd::source::{Database, DatabaseSettings, SourceError};
 use futures_util::TryStreamExt;
+use support::sql;
 
 /// Makes one test for each engine from `async fn NAME(sql: Sql)`.
 #[macro_export]
