@@ -84,6 +84,23 @@ impl From<&str> for Id {
     }
 }
 
+impl From<String> for Id {
+    fn from(text: String) -> Self {
+        Self(text.into_bytes().into())
+    }
+}
+
+macro_rules! from_integers {
+    ($($integer:ty),*) => {$(
+        impl From<$integer> for Id {
+            fn from(number: $integer) -> Self {
+                itoa::Buffer::new().format(number).into()
+            }
+        }
+    )*};
+}
+from_integers!(i32, u32, i64, u64);
+
 impl fmt::Debug for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.as_ref(), formatter)

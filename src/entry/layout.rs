@@ -116,14 +116,28 @@ impl Layout {
     pub fn parse_key(&self, key: &[u8], kinds: &[Kind]) -> Option<Id> {
         let template = &self.settings().key;
         let id = template.parse(self.without_copy_number(key)?, kinds)?;
-        let nested = id.as_ref().parts().enumerate().any(|(index, part)| {
-            kinds.get(index).is_none_or(|kind| *kind == Kind::Text) && part.contains(&b':')
-        });
         let is_companion = [&self.0.null_key, &self.0.lock]
             .into_iter()
             .flatten()
             .any(|other| other.literal_size() > template.literal_size() && other.matches(key, kinds));
-        (!is_companion && (!nested || self.settings().colons_in_ids)).then_some(id)
+        (!is_companion && !self.is_of_nested_family(&id, kinds)).then_some(id)
+    }
+
+    /// A SCAN pattern for the null markers, if they have keys of their own.
+    pub fn null_glob(&self) -> Option<Vec<u8>> {
+        self.0.null_key.as_ref().map(Template::glob)
+    }
+
+    /// The id of such a key, read as strictly as [`Self::parse_key`] reads an entry's.
+    pub fn parse_null_key(&self, key: &[u8], kinds: &[Kind]) -> Option<Id> {
+        let id = self.0.null_key.as_ref()?.parse(key, kinds)?;
+        (!self.is_of_nested_family(&id, kinds) && self.parse_key(key, kinds).is_none()).then_some(id)
+    }
+
+    fn is_of_nested_family(&self, id: &Id, kinds: &[Kind]) -> bool {
+        let is_text = |index| kinds.get(index).is_none_or(|kind: &Kind| *kind == Kind::Text);
+        !self.settings().colons_in_ids
+            && id.as_ref().parts().enumerate().any(|(index, part)| is_text(index) && part.contains(&b':'))
     }
 
     fn without_copy_number<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {

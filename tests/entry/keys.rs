@@ -80,6 +80,12 @@ fn markers_and_locks_name_their_parts_in_any_order() {
     let id = Id::from_parts(["3", "tea"]);
     assert_eq!(layout.null_key(id.as_ref()).unwrap(), b"null:stock:3:tea");
     assert_eq!(layout.lock_key(id.as_ref()).unwrap(), b"lock:tea@3");
+
+    let kinds = [Kind::Integer, Kind::Text];
+    assert_eq!(layout.null_glob().unwrap(), b"null:stock:*:*");
+    assert_eq!(layout.parse_null_key(b"null:stock:3:tea", &kinds), Some(id));
+    assert_eq!(layout.parse_null_key(b"null:stock:03:tea", &kinds), None);
+    assert_eq!(layout.parse_null_key(b"null:stock:3:hot:tea", &kinds), None);
 }
 
 #[test]
