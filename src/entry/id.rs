@@ -148,6 +148,18 @@ impl Ids {
         self.bytes.split(|&byte| byte == END).take(self.count).map(IdRef)
     }
 
+    /// Appends up to `most` ids to `out`, from 0 or a position that this returned. Returns the next position.
+    pub fn copy_some(&self, position: usize, most: usize, out: &mut Self) -> usize {
+        let rest = &self.bytes[position..];
+        let (count, length) = (1..)
+            .zip(memchr::memchr_iter(END, rest).take(most))
+            .last()
+            .map_or((0, 0), |(count, end)| (count, end + 1));
+        out.bytes.extend_from_slice(&rest[..length]);
+        out.count += count;
+        position + length
+    }
+
     pub fn len(&self) -> usize {
         self.count
     }

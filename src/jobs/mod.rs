@@ -89,6 +89,11 @@ pub trait Job: Send + Sync {
         false
     }
 
+    /// Whether the cache may take traffic, as far as this job is concerned.
+    fn is_ready(&self, _name: &str, _services: &Services) -> bool {
+        true
+    }
+
     /// The list that another job's `ids_from` takes.
     fn ids(&self) -> Option<&IdsQuery> {
         None

@@ -64,6 +64,7 @@ pub struct Prepared {
     /// How many new keys may share one TTL, which lets some servers take them in one command.
     pub ttl_sharing: usize,
     pub(super) done: Vec<Done>,
+    indexes: Vec<usize>,
     buffer: Vec<u8>,
 }
 
@@ -79,6 +80,7 @@ impl Prepared {
         let ids: Vec<IdRef> = fetched.ids.iter().collect();
         let mut buffer = Vec::with_capacity(fetched.rows.byte_size() * 2 + changes.len() * 32);
         let mut done = vec![Done::Withheld; changes.len()];
+        let indexes = changes.iter().map(|change| change.index).collect();
         let mut writes = Vec::with_capacity(changes.len());
         for (place, (change, &lifetime)) in changes.into_iter().zip(lifetimes).enumerate() {
             let start = buffer.len();
@@ -89,7 +91,7 @@ impl Prepared {
                 Err(reason) => done[place] = Done::Rejected(reason),
             }
         }
-        Self { fetched, writes, ttl_sharing: 1, done, buffer }
+        Self { fetched, writes, ttl_sharing: 1, done, indexes, buffer }
     }
 
     pub fn bytes(&self, part: &Range<usize>) -> &[u8] {
@@ -107,6 +109,11 @@ impl Prepared {
             Value::Hash(fields) => fields.iter().map(|(name, value)| name.len() + value.len()).sum(),
             Value::Removal => 0,
         }
+    }
+
+    /// The [`Change::index`] of every change that was given.
+    pub fn indexes(&self) -> &[usize] {
+        &self.indexes
     }
 
     /// What is known without sending anything: every write counts as withheld.
