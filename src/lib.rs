@@ -17,6 +17,8 @@ pub mod cli;
 #[cfg(feature = "daemon")]
 pub mod config;
 #[cfg(feature = "daemon")]
+pub mod daemon;
+#[cfg(feature = "daemon")]
 pub mod drill;
 #[cfg(feature = "daemon")]
 pub mod jobs;

@@ -6,6 +6,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::config::{LogFormat, LogSettings};
+
 /// Only our own events: the libraries' can hold SQL, URLs and values.
 fn own_events(level: Level) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
@@ -22,4 +24,25 @@ pub fn for_terminal() {
         .with(lines.without_time().with_target(false))
         .with(own_events(Level::WARN))
         .try_init();
+}
+
+pub fn for_daemon(settings: &LogSettings) {
+    let under_systemd = std::env::var_os("JOURNAL_STREAM").is_some() && !std::io::stderr().is_terminal();
+    let lines = || {
+        tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .log_internal_errors(false)
+    };
+    let text = || lines().with_ansi(in_colour()).boxed();
+    let output =
+        match settings.format.unwrap_or(if under_systemd { LogFormat::Journald } else { LogFormat::Text }) {
+            LogFormat::Text => text(),
+            LogFormat::Json => lines().json().flatten_event(true).boxed(),
+            // Its socket is missing in a container.
+            LogFormat::Journald => tracing_journald::layer()
+                .map_or_else(|_| text(), |journal| journal.with_field_prefix(None).boxed()),
+        };
+    let level = settings.level.map_or(Level::INFO, Level::from);
+    let _ = tracing_subscriber::registry().with(output).with(own_events(level)).try_init();
 }

@@ -2,12 +2,14 @@
 
 mod alert;
 mod check;
+mod daemon;
 mod demo;
 mod drill;
 mod logging;
 mod output;
 mod pause;
 mod run;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -38,8 +40,11 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the scheduled jobs until SIGTERM; SIGHUP reloads the configuration
+    Daemon,
     Run(run::Arguments),
     Check(check::Arguments),
+    Status(status::Arguments),
     /// Stop a job's scheduled passes and its watch, on every host
     Pause(pause::Arguments),
     /// Let a paused job run again
@@ -121,7 +126,9 @@ impl Global {
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     crate::store::install_tls_provider();
-    logging::for_terminal();
+    if !matches!(command, Command::Daemon) {
+        logging::for_terminal();
+    }
     let result = runtime().map_err(Failure::other).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command, &global));
         // A lookup in DNS or a read of standard input cannot be cancelled, and must not hold up the exit.
@@ -141,6 +148,8 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, global: &Global) -> Result<Exit, Failure> {
     match command {
+        Command::Daemon => daemon::run(global).await,
+        Command::Status(arguments) => status::run(arguments, global).await,
         Command::Run(arguments) => run::run(arguments, global).await,
         Command::Check(arguments) => check::run(arguments, global).await,
         Command::Pause(arguments) => pause::run(arguments, global, true).await,

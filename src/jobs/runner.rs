@@ -81,6 +81,14 @@ impl Run {
         self.pass.progress.clone()
     }
 
+    pub fn has_lease(&self) -> bool {
+        matches!(self.lease, Ok(Some(_)))
+    }
+
+    pub fn set_recovering(&mut self, recovering: bool) {
+        self.pass.options.recovering = recovering;
+    }
+
     /// Gives the lease back without running.
     pub async fn abandon(self) {
         if let Ok(Some(lease)) = self.lease {
@@ -175,7 +183,10 @@ pub async fn run_watch(
         Lease::None => None,
         _ => {
             let key = services.store.own_key(&format!("lease:watch:{}", job.name));
-            match Lock::acquire(&services.store, &key, &services.host, LEASE_LIFE).await {
+            let asked = stop
+                .run_until_cancelled(Lock::acquire(&services.store, &key, &services.host, LEASE_LIFE))
+                .await;
+            match asked.unwrap_or(Ok(None)) {
                 Ok(Some(lease)) => Some(lease),
                 Ok(None) => return Some(Ok(())),
                 // The passes report this; a watch should be back the moment that Redis is.
@@ -186,7 +197,18 @@ pub async fn run_watch(
             }
         }
     };
-    let (result, _) = supervised(work, &watch.stop, lease.as_ref(), std::future::pending()).await;
+    let clear_old_failure = async {
+        sleep(GRACE).await;
+        if services
+            .board()
+            .watch(&job.name)
+            .is_some_and(|last| last.details.is_none() && last.outcome == Outcome::Failed)
+        {
+            watch.post_outcome(Outcome::Ok, None, None).await;
+        }
+        std::future::pending().await
+    };
+    let (result, _) = supervised(work, &watch.stop, lease.as_ref(), clear_old_failure).await;
     if let Err(message) = &result {
         watch.post_outcome(Outcome::Failed, Some(message.clone()), None).await;
     }

@@ -8,6 +8,7 @@ use tokio_util::task::TaskTracker;
 use super::NamedJob;
 use crate::duration::unix_millis;
 use crate::observe::OwnTraffic;
+use crate::report::format::relative;
 use crate::report::{Board, Posting, Report};
 use crate::source::Database;
 use crate::state::{State, StateError, Versioned};
@@ -70,6 +71,19 @@ pub struct Standing {
     pub due_millis: Option<i64>,
     /// Its next pass refills a cold cache.
     pub recovering: bool,
+}
+
+impl Standing {
+    /// When it runs next, in words.
+    pub fn next_run(&self, now_millis: i64) -> String {
+        match self.due_millis {
+            _ if self.paused => "paused".to_owned(),
+            None => "by hand".to_owned(),
+            Some(0) => "now".to_owned(),
+            Some(due) if due > now_millis => relative(due, now_millis),
+            Some(due) => format!("due {}", relative(due, now_millis)),
+        }
+    }
 }
 
 impl Services {

@@ -88,6 +88,11 @@ impl State {
         Self { folder: self.folder.read_only(), writable: false, ..self.clone() }
     }
 
+    /// Takes over what another handle remembers, which may be all there is of it.
+    pub fn inherit(&mut self, other: &Self) {
+        self.memory = other.memory.clone();
+    }
+
     /// For what only this host needs.
     pub fn folder(&self) -> &Folder {
         &self.folder
