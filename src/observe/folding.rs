@@ -1,6 +1,10 @@
 //! Key names grouped by pattern, with their id-like parts folded: `user:42:cart` is `user:*:cart`.
 
 use foldhash::{HashMap, HashSet};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::problem::Problem;
 
 const MAX_SEGMENTS: usize = 8;
 const MAX_NAME_BYTES: usize = 48;
@@ -13,6 +17,35 @@ const FIRST_NAMES_THAT_ARE_IDS: usize = 256;
 /// A name on this many keys is a family, whatever varies beside it.
 const KEYS_OF_A_FAMILY: u64 = 8;
 const MAX_FAMILIES: usize = 128;
+
+/// The starts of the key names that a job may change.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct Prefixes(pub Vec<String>);
+
+impl Prefixes {
+    pub fn cover(&self, key: &[u8]) -> bool {
+        self.0.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
+    }
+
+    /// One SCAN pattern for each.
+    pub fn globs(&self) -> Vec<Vec<u8>> {
+        self.0
+            .iter()
+            .map(|prefix| [crate::text::glob_literal(prefix.as_bytes()), b"*".to_vec()].concat())
+            .collect()
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        let message = if self.0.is_empty() || self.0.iter().any(String::is_empty) {
+            "list the starts of the keys that may be changed, such as [\"product:\"]"
+        } else if self.0.iter().any(|prefix| prefix.contains('*')) {
+            "a prefix is plain text, not a pattern: write \"product:\", not \"product:*\""
+        } else {
+            return None;
+        };
+        Some(Problem::new("prefixes", message))
+    }
+}
 
 /// The pattern of one key, judged by its own text.
 pub fn fold(key: &[u8]) -> Vec<u8> {

@@ -12,7 +12,7 @@ use super::SampleError;
 use crate::store::{Node, decode};
 
 /// The most that the server allows.
-const KEYS_TRACKED: u32 = 64;
+pub const KEYS_TRACKED: usize = 64;
 
 /// What a key cost. Either figure is missing where the key was not among the top by that measure.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -21,10 +21,10 @@ pub struct Cost {
     pub net_bytes: Option<u64>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Tracked {
-    started_at: u64,
-    active: bool,
+    pub started_at: u64,
+    pub active: bool,
     pub duration: Duration,
     /// The time spent in all commands.
     pub cpu_micros: u64,
