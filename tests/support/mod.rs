@@ -6,6 +6,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+mod load;
 mod process;
 mod project;
 mod sentinel;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use cacheopsd::drill::server::Port;
 pub use cluster::{Cluster, slot_of};
+pub use load::Load;
 pub use process::{Output, Process, Signal, signal};
 pub use project::{Daemon, Project, Response};
 pub use sentinel::Sentinels;
