@@ -78,6 +78,11 @@ impl Channel {
         self.receiver.refresh_every()
     }
 
+    /// Whether an alert stays open at the receiver until it is resolved.
+    pub fn opens_incidents(&self) -> bool {
+        self.kind == ChannelKind::Pagerduty
+    }
+
     pub(super) fn rates(&self) -> &'static [Rate] {
         self.receiver.rates()
     }

@@ -10,24 +10,13 @@ use super::{Alert, Answer, Channel, Verdict};
 
 pub struct Courier {
     channel: Channel,
-    state: Mutex<(Queue, Deliveries)>,
+    queue: Mutex<Queue>,
     arrived: Notify,
-}
-
-/// How a channel has fared since this process started.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Deliveries {
-    pub waiting: usize,
-    pub delivered: u64,
-    pub failed_requests: u64,
-    pub dropped: u64,
-    /// Why the latest request failed, if it did.
-    pub error: Option<String>,
 }
 
 impl Courier {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, state: Mutex::default(), arrived: Notify::new() }
+        Self { channel, queue: Mutex::default(), arrived: Notify::new() }
     }
 
     pub fn channel(&self) -> &Channel {
@@ -36,30 +25,35 @@ impl Courier {
 
     /// Alerts that are handed over together go out together, as far as they fit.
     pub fn push(&self, alerts: impl IntoIterator<Item = Alert>) {
-        let (queue, _) = &mut *self.state();
+        let mut queue = self.queue();
         alerts.into_iter().for_each(|alert| queue.push(alert));
         self.arrived.notify_one();
     }
 
     /// What has not been delivered, oldest first. An alert stays here until its receiver accepts it.
     pub fn undelivered(&self) -> Vec<Alert> {
-        self.state().0.alerts().cloned().collect()
+        self.queue().alerts().cloned().collect()
     }
 
     pub fn clear(&self) {
-        self.state().0.clear();
+        self.queue().clear();
     }
 
-    pub fn deliveries(&self) -> Deliveries {
-        let (queue, deliveries) = &*self.state();
-        Deliveries { waiting: queue.alerts().count(), dropped: queue.dropped, ..deliveries.clone() }
+    /// Why the latest request failed, if it did.
+    pub fn error(&self) -> Option<String> {
+        self.queue().error.clone()
+    }
+
+    /// How many messages a full queue has given up.
+    pub fn dropped(&self) -> u64 {
+        self.queue().dropped
     }
 
     /// Returns once a request has been accepted, however many tries that takes. Dropping it loses
     /// nothing.
     pub async fn deliver_next(&self) {
         loop {
-            let step = self.state().0.next(self.channel.rates(), Instant::now());
+            let step = self.queue().next(self.channel.rates(), Instant::now());
             let (answer, sent) = match step {
                 Step::Send(alerts) => (self.channel.send(&alerts).await, alerts),
                 Step::SendBare(alert) => (self.channel.send_bare(&alert).await, vec![alert]),
@@ -80,21 +74,16 @@ impl Courier {
     }
 
     fn record(&self, sent: &[Alert], answer: &Answer) {
-        let (queue, deliveries) = &mut *self.state();
-        queue.record(sent, answer, Instant::now(), fastrand::f64());
+        self.queue().record(sent, answer, Instant::now(), fastrand::f64());
         let channel = self.channel.name();
         if answer.verdict == Verdict::Delivered {
             tracing::info!(channel, alerts = answer.alerts, "delivered");
-            deliveries.delivered += answer.alerts as u64;
-            deliveries.error = None;
         } else {
             tracing::warn!(channel, answer = answer.text, "not delivered; it stays in the queue");
-            deliveries.failed_requests += 1;
-            deliveries.error = Some(answer.text.clone());
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, (Queue, Deliveries)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -11,7 +11,7 @@ mod settings;
 
 pub use alert::{Alert, KeyNote, Labels, Severity};
 pub use channel::{Answer, Channel};
-pub use courier::{Courier, Deliveries};
+pub use courier::Courier;
 pub use endpoint::Endpoint;
 pub use receivers::Verdict;
 pub use settings::{ChannelKind, ChannelSettings, ChatId, KeyNames};

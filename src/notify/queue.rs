@@ -39,6 +39,7 @@ pub struct Queue {
     paused_until: Option<Instant>,
     failures: u32,
     pub dropped: u64,
+    pub error: Option<String>,
 }
 
 impl Queue {
@@ -95,6 +96,7 @@ impl Queue {
 
     /// `jitter` is between 0 and 1.
     pub fn record(&mut self, sent: &[Alert], answer: &Answer, now: Instant, jitter: f64) {
+        self.error = (answer.verdict != Verdict::Delivered).then(|| answer.text.clone());
         self.requests.push_front(now);
         self.requests.truncate(REMEMBERED_REQUESTS);
         let backoff = |(first, longest): (Duration, Duration)| {

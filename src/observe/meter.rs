@@ -52,9 +52,14 @@ impl History {
         self.unreachable.iter().chain(failed.filter_map(|reading| reading.info.as_ref().err())).next()
     }
 
+    /// The same, or why other processes' lookups are not known.
+    pub fn measuring_error(&self) -> Option<&StoreError> {
+        self.redis_error().or(self.others_error.as_ref())
+    }
+
     /// The application's hit rate over all nodes and database numbers, or why it is unknown.
     pub fn hit_rate(&self, window: Duration, fewest_lookups: u64) -> Result<HitRate, String> {
-        match self.redis_error().or(self.others_error.as_ref()) {
+        match self.measuring_error() {
             Some(error) => Err(error.to_string()),
             None => self.lookups.hit_rate(window, fewest_lookups).map_err(|why| why.to_string()),
         }

@@ -12,6 +12,6 @@ mod series;
 pub use counters::{Emptied, Emptying};
 pub use hit_rate::HitRate;
 pub use meter::{DatabaseLoad, History, Meter};
-pub use nodes::NodeReading;
+pub use nodes::{NodeReading, in_time};
 pub use own_traffic::OwnTraffic;
 pub use series::Series;

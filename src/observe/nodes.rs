@@ -40,6 +40,7 @@ impl NodeReading {
     }
 }
 
+/// Gives up on Redis sooner than its own timeout would.
 pub async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
     let late = |_| Err(StoreError::new(Failure::Unreachable, "no answer in time"));
     tokio::time::timeout(TIME_LIMIT, work).await.unwrap_or_else(late)

@@ -4,7 +4,12 @@
 mod support;
 
 mod alertmanager;
+mod commands;
 mod contracts;
+mod delivery;
+mod diagnosis;
 mod fake;
 mod hit_rate;
 mod receivers;
+mod rig;
+mod rules;

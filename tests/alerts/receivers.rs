@@ -44,7 +44,7 @@ async fn deliver(settings: &str, alerts: Vec<Alert>) {
     courier.push(alerts);
     while !courier.undelivered().is_empty() {
         let delivery = tokio::time::timeout(PATIENCE, courier.deliver_next()).await;
-        delivery.unwrap_or_else(|_| panic!("{settings}: {:?}", courier.deliveries()));
+        delivery.unwrap_or_else(|_| panic!("{settings}: {:?}", courier.error()));
     }
 }
 

@@ -1,0 +1,116 @@
+//! Readings of the other jobs, from their reports on the board. Pure.
+
+use std::time::Duration;
+
+use super::metric::{Metric, Reading, percent};
+use super::rules::Rule;
+use crate::duration::Period;
+use crate::jobs::Standing;
+use crate::notify::KeyNote;
+use crate::report::audit::Cliff;
+use crate::report::format::{count, timestamp};
+use crate::report::{AuditReport, Details, HotkeysReport, Outcome};
+use crate::text::printable;
+
+/// A watch that keeps failing says so more often than this; one that has recovered may say nothing.
+const WATCH_FAILURE_MILLIS: i64 = 90_000;
+const KEYS_NAMED: usize = 5;
+
+pub fn failing(standing: &Standing, now: i64) -> Reading {
+    let name = &standing.job.name;
+    let watch = standing.watch.as_ref().filter(|watch| now - watch.started_millis < WATCH_FAILURE_MILLIS);
+    let pass = standing.last.as_ref().map(|last| &last.report);
+    let reports = [("last pass", pass), ("watch", watch)].into_iter();
+    let mut bad = reports
+        .filter_map(|(what, report)| Some((what, report.filter(|report| report.outcome != Outcome::Ok)?)));
+    match bad.next() {
+        Some((what, report)) => {
+            let ended = if report.outcome == Outcome::Failed { "failed" } else { "was partial" };
+            let details = report.message.iter().map(|message| printable(message.as_bytes())).collect();
+            Reading {
+                details,
+                ..Reading::measured(1.0, format!("The {what} of job {name} {ended}, on {}", report.host))
+            }
+        }
+        None if pass.is_none() => Reading::unknown(format!("Job {name} has not run yet")),
+        None => Reading::measured(0.0, format!("Job {name} is working")),
+    }
+}
+
+/// The milliseconds since a pass should have begun. Time in which no daemon watched it does not count.
+pub fn lateness(standing: &Standing, watched_since: i64, now: i64) -> i64 {
+    standing.due_millis.map_or(0, |due| (now - due.max(watched_since)).max(0))
+}
+
+/// A pass stays due until it ends, so one that is running has its time limit on top.
+pub fn overdue(standing: &Standing, lateness: i64, is_running: bool) -> Reading {
+    let allowance = if is_running { standing.job.time_limit.as_millis() as i64 } else { 0 };
+    let (name, seconds) = (&standing.job.name, (lateness - allowance).max(0) as u64 / 1000);
+    let state = if seconds == 0 { "on time".into() } else { format!("{} late", Period::seconds(seconds)) };
+    Reading::measured(seconds as f64, format!("Job {name} is {state}"))
+}
+
+/// `None` if the metric is not about this kind of job.
+pub fn findings(rule: &Rule, standing: &Standing, now: i64) -> Option<Reading> {
+    let kind = match rule.metric {
+        Metric::HotKey => "hotkeys",
+        Metric::FilterLost | Metric::FilterOverfull => "bloom",
+        Metric::RefreshBacklog => "refresh",
+        Metric::StaleEntries => "verify",
+        _ => "audit",
+    };
+    if standing.job.kind != kind {
+        return None;
+    }
+    let name = &standing.job.name;
+    let reports = standing.last.iter().map(|last| &last.report).chain(&standing.watch);
+    let latest = reports.max_by_key(|report| report.finished_millis());
+    let reading = latest.and_then(|report| match report.details.as_ref()? {
+        Details::Hotkeys(report) => hot_keys(report),
+        Details::Audit(report) => Some(expiry_cliff(report, rule.window, now)),
+        _ => None,
+    });
+    Some(reading.unwrap_or_else(|| Reading::unknown(format!("Job {name} has not measured it"))))
+}
+
+fn hot_keys(report: &HotkeysReport) -> Option<Reading> {
+    // A key that has copies is being dealt with.
+    let hot: Vec<_> =
+        report.keys.iter().filter(|key| key.hot && !key.split && key.numbered_copies == 0).collect();
+    let keys = hot.iter().take(KEYS_NAMED).map(|key| {
+        let rate = count(key.per_second.unwrap_or_default().round() as u64);
+        KeyNote {
+            name: key.key.clone(),
+            note: format!("{rate} a second, {} of all, on {}", percent(key.share), key.node),
+        }
+    });
+    let summary = match hot.len() {
+        0 => "No key is hot".into(),
+        1 => "One key is hot".into(),
+        several => format!("{several} keys are hot"),
+    };
+    report
+        .has_rates()
+        .then(|| Reading { keys: keys.collect(), ..Reading::measured(hot.len() as f64, summary) })
+}
+
+fn expiry_cliff(report: &AuditReport, within: Duration, now: i64) -> Reading {
+    let is_coming = |cliff: &&Cliff| {
+        cliff.starts_millis <= now + within.as_millis() as i64
+            && now < cliff.starts_millis + cliff.seconds as i64 * 1000
+    };
+    let remaining = |cliff: &Cliff| cliff.keys.saturating_sub(cliff.smoothed);
+    let Some(cliff) = report.cliffs.iter().filter(is_coming).max_by_key(|cliff| remaining(cliff)) else {
+        return Reading::measured(0.0, format!("No expiry cliff is due within {}", Period(within)));
+    };
+    let share = cliff.share * remaining(cliff) as f64 / cliff.keys.max(1) as f64;
+    let (keys, length, start) =
+        (count(remaining(cliff)), Period::seconds(cliff.seconds), timestamp(cliff.starts_millis));
+    Reading {
+        keys: vec![KeyNote { name: cliff.prefix.clone(), note: "most of them".into() }],
+        ..Reading::measured(
+            share,
+            format!("{keys} keys, {} of all, expire within {length} from {start}", percent(share)),
+        )
+    }
+}

@@ -1,0 +1,165 @@
+//! What a rule can measure, and one measurement.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::notify::KeyNote;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    /// The application's share of lookups that hit, over all nodes and database numbers.
+    HitRate,
+    /// The share of sampled misses that are for rows which do not exist.
+    PenetrationShare,
+    /// A primary's share of `maxmemory`, counted only where it cannot make room by evicting.
+    Memory,
+    /// A primary's share of `maxmemory`, whatever its policy.
+    MemoryUsed,
+    /// Keys evicted each second.
+    Evictions,
+    /// Evictions, as a multiple of their trailing level.
+    EvictionSurge,
+    /// Connections refused in the window.
+    RejectedConnections,
+    /// 1 for a primary that does not answer.
+    NodeDown,
+    /// 1 for a replica that is gone, or cut off from its primary.
+    ReplicaLink,
+    /// 1 if Redis refuses a command that the measurements need.
+    Unmeasured,
+    /// A database's queries each second, without ours.
+    DatabaseQps,
+    /// The same, as a multiple of its trailing level.
+    DatabaseSurge,
+    /// 1 for a database that does not answer.
+    DatabaseDown,
+    /// 1 for a scheduled job whose last pass failed or was partial, or whose watch is failing.
+    JobFailing,
+    /// The seconds since a job should have started.
+    JobOverdue,
+    /// How many keys are hot and not split.
+    HotKey,
+    /// 1 if a bloom filter was lost within the window.
+    FilterLost,
+    /// A bloom filter's false positive rate, as a multiple of what it was sized for.
+    FilterOverfull,
+    /// The seconds since the stalest entry of a refresh job expired.
+    RefreshBacklog,
+    /// The share of checked entries that were stale or orphaned and are not repaired.
+    StaleEntries,
+    /// The share of all keys in the largest expiry cliff that starts within the window.
+    ExpiryCliff,
+    /// 1 for a channel that has alerts waiting and does not accept them.
+    ChannelFailing,
+}
+
+impl Metric {
+    pub fn name(self) -> String {
+        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+    }
+
+    /// The label that says which one of several things a reading is about.
+    pub fn subject_label(self) -> &'static str {
+        match self {
+            Self::Memory | Self::MemoryUsed | Self::NodeDown | Self::ReplicaLink => "node",
+            Self::DatabaseQps | Self::DatabaseSurge | Self::DatabaseDown => "database",
+            Self::ChannelFailing => "channel",
+            _ => "job_name",
+        }
+    }
+
+    pub fn is_share(self) -> bool {
+        use Metric::*;
+        matches!(self, HitRate | PenetrationShare | Memory | MemoryUsed | StaleEntries | ExpiryCliff)
+    }
+
+    /// Its alerts name a likely cause.
+    pub fn is_diagnosed(self) -> bool {
+        matches!(self, Self::HitRate | Self::PenetrationShare | Self::DatabaseQps | Self::DatabaseSurge)
+    }
+
+    /// Whether an outage that `cause` reports is enough to explain this one.
+    pub fn follows_from(self, cause: Self) -> bool {
+        use Metric::*;
+        match self {
+            JobFailing | JobOverdue | RefreshBacklog => matches!(cause, NodeDown | DatabaseDown),
+            HitRate | DatabaseQps | DatabaseSurge | ReplicaLink | FilterLost | Unmeasured => {
+                cause == NodeDown
+            }
+            _ => false,
+        }
+    }
+
+    pub fn default_minimum(self) -> u64 {
+        match self {
+            Self::DatabaseSurge => 30,
+            Self::EvictionSurge => 20,
+            _ => 100,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value {
+    Measured(f64),
+    /// Measured, but no trouble at any level.
+    Harmless(f64),
+    /// There is nothing of the kind to measure.
+    NotApplicable,
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading {
+    /// A node, database, job or channel. `None` is the cache as a whole.
+    pub subject: Option<String>,
+    pub value: Value,
+    /// The value in a sentence, or why there is none. It holds no key name.
+    pub summary: String,
+    pub details: Vec<String>,
+    pub keys: Vec<KeyNote>,
+    /// The trailing level that a surge was compared with.
+    pub level: Option<f64>,
+}
+
+impl Reading {
+    pub fn new(value: Value, summary: impl ToString) -> Self {
+        Self {
+            subject: None,
+            value,
+            summary: summary.to_string(),
+            details: Vec::new(),
+            keys: Vec::new(),
+            level: None,
+        }
+    }
+
+    pub fn measured(value: f64, summary: impl ToString) -> Self {
+        Self::new(Value::Measured(value), summary)
+    }
+
+    pub fn unknown(why: impl ToString) -> Self {
+        Self::new(Value::Unknown, why)
+    }
+
+    /// 1 with the trouble, or 0 with the words for none.
+    pub fn flag(trouble: Option<String>, otherwise: impl ToString) -> Self {
+        trouble.map_or_else(|| Self::measured(0.0, otherwise), |trouble| Self::measured(1.0, trouble))
+    }
+
+    pub fn about(self, subject: &str) -> Self {
+        Self { subject: Some(subject.to_owned()), ..self }
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match self.value {
+            Value::Measured(number) | Value::Harmless(number) => Some(number),
+            Value::NotApplicable | Value::Unknown => None,
+        }
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0).replace(".0%", "%")
+}
