@@ -27,8 +27,6 @@ pub struct Pace {
     /// When the server's command count was last read, and what our own commands have made of it since.
     expected_commands: Option<(Instant, u64)>,
     checked: Option<Instant>,
-    /// The rests so far that a slow server caused.
-    pub back_offs: u64,
 }
 
 impl Default for Pace {
@@ -40,7 +38,6 @@ impl Default for Pace {
             busy: false,
             expected_commands: None,
             checked: None,
-            back_offs: 0,
         }
     }
 }
@@ -53,9 +50,7 @@ impl Pace {
 
     /// Rests after a page of this many keys and commands, which the server `took` this long to answer.
     pub async fn rest(&mut self, node: &Node, keys: usize, commands: usize, took: Duration) {
-        if let Some((_, expected)) = &mut self.expected_commands {
-            *expected += commands as u64;
-        }
+        self.count_own(commands);
         if self.checked.is_none_or(|checked| checked.elapsed() >= TRAFFIC_CHECK_EVERY) {
             let count = node.info("stats").await.ok().and_then(|info| info.get("total_commands_processed"));
             self.note_traffic(count, Instant::now());
@@ -63,6 +58,20 @@ impl Pace {
         let rest = self.after_page(keys, took);
         if !rest.is_zero() {
             tokio::time::sleep(rest).await;
+        }
+    }
+
+    /// Rests after work beside the pages, whose time says nothing about the server's health.
+    pub async fn rest_after_extra(&mut self, commands: usize, took: Duration) {
+        self.count_own(commands);
+        if self.busy {
+            tokio::time::sleep(took.mul_f64(REST_WHEN_BUSY).min(LONGEST_REST)).await;
+        }
+    }
+
+    fn count_own(&mut self, commands: usize) {
+        if let Some((_, expected)) = &mut self.expected_commands {
+            *expected += commands as u64;
         }
     }
 
@@ -88,7 +97,6 @@ impl Pace {
         let slowdown = self.recent / self.best;
         let mut rest = if self.busy { REST_WHEN_BUSY } else { 0.0 };
         if slowdown >= SLOW_FROM {
-            self.back_offs += 1;
             rest = f64::min(rest + slowdown - 1.0, MOST_REST);
         }
         took.mul_f64(rest).min(LONGEST_REST)

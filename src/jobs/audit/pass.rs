@@ -1,0 +1,123 @@
+//! One pass: survey the primaries, put the findings into a report, and smooth the cliffs.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join, join_all};
+use redis::{Value, cmd};
+
+use super::Settings;
+use super::census::Census;
+use super::findings::Findings;
+use super::markers::Conventions;
+use super::sizes::{self, Reading};
+use super::timeline::Origin;
+use super::walk::{Choice, Walk};
+use crate::duration::unix_millis;
+use crate::jobs::{Ended, JobError, Pass};
+use crate::report::AuditReport;
+use crate::report::format::count;
+use crate::store::{Node, StoreError, decode};
+
+/// A sample ends after this, and a further millisecond for each of its keys, with what it has.
+const SAMPLE_TIME: Duration = Duration::from_secs(10);
+
+/// What one primary holds and allows.
+pub struct Primary {
+    pub node: Node,
+    keys: u64,
+    pub tells_sizes: bool,
+    pub reads_are_harmless: bool,
+}
+
+impl Primary {
+    async fn ask(node: &Node, own_key: &[u8]) -> Result<Self, StoreError> {
+        // Alone, so that a connection that was closed while idle is replaced here.
+        let size = || node.query(cmd("DBSIZE"));
+        let keys = match size().await {
+            Err(error) if error.is_transient() => size().await?,
+            keys => keys?,
+        };
+        let mut probes = redis::pipe();
+        probes.cmd("MEMORY").arg("USAGE").arg(own_key).cmd("CLIENT").arg("NO-TOUCH").arg("ON");
+        let allowed = |reply: Value| !decode::<()>(reply).is_err_and(|error| error.is_refusal());
+        let mut replies = node.pipeline(&probes).await?.into_iter();
+        let (tells_sizes, reads_are_harmless) = (replies.next().is_some_and(allowed), replies.next() == Some(Value::Okay));
+        Ok(Self { node: node.clone(), keys, tells_sizes, reads_are_harmless })
+    }
+}
+
+pub async fn run(settings: &Settings, sample: Option<u64>, pass: &Pass) -> Result<Ended, JobError> {
+    let store = &pass.services.store;
+    let topology = store.topology().await?;
+    let asked = join_all(topology.shards().iter().map(async |shard| {
+        Primary::ask(&shard.primary, &store.own_key_in_slot("probe", *shard.slots[0].start())).await
+    }));
+    let (mut primaries, mut errors) = (Vec::new(), Vec::new());
+    asked.await.into_iter().for_each(|asked| asked.map_or_else(|error| errors.push(error), |primary| primaries.push(primary)));
+    if primaries.is_empty() {
+        return Err(errors.remove(0).into());
+    }
+
+    let keys: u64 = primaries.iter().map(|primary| primary.keys).sum();
+    let sample = sample.filter(|&sample| sample < keys);
+    pass.progress.set_total(sample.unwrap_or(keys));
+    let deadline = sample.map(|sample| Instant::now() + SAMPLE_TIME + Duration::from_millis(sample));
+    let conventions = Conventions::of(&pass.services);
+    let census = Mutex::new(Census::new(Origin::at(unix_millis()), settings.top));
+    let surveys = join_all(primaries.iter().map(|primary| {
+        let choice = match sample.map(|sample| (sample as f64 * primary.keys as f64 / keys as f64).round() as u64) {
+            None => Choice::All,
+            Some(quota) if topology.is_cluster() => Choice::Random(quota),
+            Some(quota) => Choice::First(quota),
+        };
+        let reading = Reading { is_harmless: primary.reads_are_harmless, deadline };
+        survey(Walk::new(&primary.node, choice, primary.tells_sizes), reading, pass, &conventions, &census)
+    }));
+    let failures: Vec<_> = surveys.await.into_iter().filter_map(Result::err).collect();
+    let mut census = census.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let estimated = sample.is_some() || !failures.is_empty() || pass.stop.is_cancelled();
+    errors.extend(failures);
+    if census.examined == 0 && !errors.is_empty() {
+        return Err(errors.remove(0).into());
+    }
+
+    let mut faults: Vec<String> = errors.iter().map(|error| format!("not every key was seen: {error}")).collect();
+    if census.denied > 0 {
+        faults.push(format!("the ACL hid {} of the keys that were looked at", count(census.denied)));
+    }
+    let seen = census.examined + census.denied;
+    let scale = if estimated { keys as f64 / seen.max(1) as f64 } else { 1.0 };
+    let mut report = AuditReport { keys: if estimated { keys } else { seen }, examined: census.examined, estimated, ..AuditReport::default() };
+    let findings = Findings { pass, primaries: &primaries, scale };
+    findings.add_prefixes(&mut report, census.groups.take(), settings.top, &conventions).await;
+    findings.add_biggest(&mut report, &census).await;
+    let cliffs = findings.add_expiries(&mut report, &census, settings.cliff_keys);
+    findings.add_settings(&mut report).await;
+    if let Some(smooth) = &settings.smooth {
+        faults.extend(findings.smooth(&mut report, &census, &cliffs, smooth).await);
+    }
+
+    faults.extend(pass.stop.is_cancelled().then(|| "stopped before the end".to_owned()));
+    Ok(match faults.join("; ") {
+        why if why.is_empty() => Ended::ok(report),
+        why if pass.stop.is_cancelled() || errors.iter().any(StoreError::is_transient) => Ended::interrupted(report, why),
+        why => Ended::partial(report, why),
+    })
+}
+
+async fn survey(mut walk: Walk<'_>, reading: Reading, pass: &Pass, conventions: &Conventions<'_>, census: &Mutex<Census>) -> Result<(), StoreError> {
+    let node = walk.node;
+    let mut next = walk.next_page().await?;
+    while let Some(mut page) = next {
+        let Some(details) = pass.stop.run_until_cancelled(sizes::refine(&mut walk, &mut page.keys, reading)).await else { break };
+        let details = details?;
+        pass.progress.advance(page.keys.len() as u64);
+        let fetch = async { if reading.is_late() { Ok(None) } else { walk.next_page().await } };
+        // One page is added up while the server works on the next.
+        let add = async { census.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).add(node.name(), page, details, conventions) };
+        next = join(fetch, add).await.0?;
+    }
+    Ok(())
+}
+

@@ -1,0 +1,105 @@
+//! Sizes that hold for skewed collections, without one long command.
+//!
+//! MEMORY USAGE extrapolates from a collection's first elements. Each element takes some bytes, so
+//! a small result proves that there were no more elements than samples, and is exact.
+
+use std::iter::once;
+use std::time::Instant;
+
+use redis::cmd;
+
+use super::walk::{Key, Walk, command};
+use crate::store::{StoreError, decode};
+
+pub const FIRST_SAMPLES: &str = "256";
+const LEAST_BYTES_AN_ELEMENT: u64 = 16;
+const EXACT_AT_FIRST: u64 = 256 * LEAST_BYTES_AN_ELEMENT;
+/// What a server walks in a few milliseconds.
+const MOST_SAMPLES: u64 = 30_000;
+const MOST_FIELDS_READ: u64 = 1_000_000;
+const FIELDS_A_PAGE: u64 = 200;
+
+/// What is known about a large key besides its size.
+#[derive(Debug, Clone, Default)]
+pub struct Detail {
+    pub kind: Option<String>,
+    pub estimated: bool,
+}
+
+/// Whether and until when large hashes may be read.
+#[derive(Debug, Clone, Copy)]
+pub struct Reading {
+    /// The server has CLIENT NO-TOUCH, so reading a key does not heat it.
+    pub is_harmless: bool,
+    pub deadline: Option<Instant>,
+}
+
+impl Reading {
+    pub fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+    }
+}
+
+/// Corrects the sizes that may be extrapolated. Returns a detail for each key.
+pub async fn refine(walk: &mut Walk<'_>, keys: &mut [Key], reading: Reading) -> Result<Vec<Detail>, StoreError> {
+    let mut details = vec![Detail::default(); keys.len()];
+    let doubtful: Vec<usize> = (0..keys.len()).filter(|&at| keys[at].bytes > Some(EXACT_AT_FIRST)).collect();
+    let kinds = walk.ask(doubtful.iter().map(|&at| command(&[b"TYPE", &keys[at].name]))).await?;
+    let mut collections = Vec::new();
+    for (at, kind) in doubtful.into_iter().zip(kinds) {
+        details[at].kind = decode(kind).ok();
+        if details[at].kind.as_deref() != Some("string") {
+            details[at].estimated = true;
+            collections.push(at);
+        }
+    }
+
+    let mut rest = &collections[..];
+    while !rest.is_empty() && !reading.is_late() {
+        // A server answers a whole pipeline before anyone else, so each holds one command's work.
+        let mut elements = 0;
+        let fits = rest.iter().take_while(|&&at| {
+            elements += most_elements(keys[at].bytes);
+            elements <= MOST_SAMPLES
+        });
+        let group;
+        (group, rest) = rest.split_at(fits.count().max(1));
+        let measure = |&at: &usize| cmd("MEMORY").arg("USAGE").arg(&keys[at].name).arg("SAMPLES").arg(MOST_SAMPLES).take();
+        for (&at, reply) in group.iter().zip(walk.ask(group.iter().map(measure)).await?) {
+            let (key, detail) = (&mut keys[at], &mut details[at]);
+            let Ok(bytes) = decode::<u64>(reply) else { continue };
+            detail.estimated = most_elements(key.bytes.min(Some(bytes))) > MOST_SAMPLES;
+            key.bytes = Some(bytes);
+            if detail.estimated && reading.is_harmless && detail.kind.as_deref() == Some("hash") {
+                check_hash(walk, key, detail, reading).await?;
+            }
+        }
+    }
+    Ok(details)
+}
+
+fn most_elements(bytes: Option<u64>) -> u64 {
+    bytes.unwrap_or(0) / LEAST_BYTES_AN_ELEMENT
+}
+
+/// Reads a hash that has too many fields for MEMORY USAGE, and holds the estimate to its contents.
+async fn check_hash(walk: &mut Walk<'_>, key: &mut Key, detail: &mut Detail, reading: Reading) -> Result<(), StoreError> {
+    let length = walk.ask(once(command(&[b"HLEN", &key.name]))).await?.pop().unwrap_or_default();
+    let Ok(fields) = decode::<u64>(length) else { return Ok(()) };
+    detail.estimated = fields > MOST_SAMPLES;
+    let (mut cursor, mut contents) = (0u64, 0);
+    while detail.estimated && fields <= MOST_FIELDS_READ && !reading.is_late() {
+        let scan = cmd("HSCAN").arg(&key.name).arg(cursor).arg("COUNT").arg(FIELDS_A_PAGE).take();
+        let reply = walk.ask(once(scan)).await?.pop().unwrap_or_default();
+        let Ok((next, parts)) = decode::<(u64, Vec<Vec<u8>>)>(reply) else { break };
+        walk.node.count_lookups(crate::store::Lookups { hits: 1, misses: 0 });
+        contents += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        cursor = next;
+        if cursor == 0 {
+            // The bounds are the least and the most that a server adds to the contents.
+            key.bytes = key.bytes.map(|bytes| bytes.clamp(contents + 16 * fields, contents + contents / 4 + 100 * fields));
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! Spreads a cliff's expiries over the time before it.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+
+use super::SmoothSettings;
+use super::timeline::{Origin, Timeline};
+use super::walk::{Choice, Page, Walk};
+use crate::jobs::Pass;
+use crate::report::audit::Smoothing;
+use crate::store::{Batch, Node, Script, StoreError};
+
+/// No key is left with less.
+const LEAST_LIFE_MILLIS: i64 = 1000;
+/// Steps of this size around a circle stay evenly spread, however many are taken.
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+
+/// ARGV: the TTL that was seen, and the shorter one. A TTL only ever falls with time, so one that is
+/// higher than it was, or much lower, was set by the application meanwhile.
+static SHORTEN: Script = Script::new(
+    "local left, seen, wanted = look('PTTL', KEYS[1]), tonumber(ARGV[1]), tonumber(ARGV[2])
+    if left > seen or left < seen - 2000 or left <= wanted then return 0 end
+    return redis.call('PEXPIRE', KEYS[1], ARGV[2])",
+);
+/// As the server counts them: EVALSHA, PTTL and PEXPIRE.
+const COMMANDS_A_KEY: usize = 3;
+
+struct Target {
+    seconds: Range<usize>,
+    /// From 0 to 1: where in the spread the last key went.
+    position: f64,
+    shortened: u64,
+}
+
+struct Move {
+    key: Vec<u8>,
+    target: usize,
+    seen_millis: i64,
+    wanted_millis: i64,
+}
+
+/// Decides each key's new TTL, and keeps the account.
+struct Plan {
+    origin: Origin,
+    spread_millis: i64,
+    targets: Vec<Target>,
+    /// The seconds that smoothing touches.
+    shown: Range<usize>,
+    before: Timeline,
+    after: Timeline,
+    left_alone: u64,
+}
+
+pub struct Smoothed {
+    pub report: Smoothing,
+    /// The keys moved out of each cliff.
+    pub shortened: Vec<u64>,
+    pub faults: Vec<String>,
+}
+
+/// Goes through every key under the prefixes, since the cliffs may be known from a sample only.
+pub async fn smooth(pass: &Pass, nodes: &[Node], settings: &SmoothSettings, origin: Origin, cliffs: Vec<Range<usize>>) -> Smoothed {
+    let plan = Mutex::new(Plan::new(origin, settings.spread.0.as_millis() as i64, cliffs));
+    let outcomes = join_all(nodes.iter().map(|node| smooth_node(pass, node, settings, &plan))).await;
+    let plan = plan.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let shortened: Vec<u64> = plan.targets.iter().map(|target| target.shortened).collect();
+    let report = Smoothing {
+        shortened: shortened.iter().sum(),
+        left_alone: plan.left_alone,
+        before: plan.before.forecast(origin, plan.shown.clone(), 1.0),
+        after: plan.after.forecast(origin, plan.shown.clone(), 1.0),
+        busiest_second_before: plan.before.busiest_second_in(plan.shown.clone()),
+        busiest_second_after: plan.after.busiest_second_in(plan.shown),
+    };
+    let faults = outcomes.into_iter().filter_map(Result::err).map(|error| format!("cannot smooth: {error}"));
+    Smoothed { report, shortened, faults: faults.collect() }
+}
+
+async fn smooth_node(pass: &Pass, node: &Node, settings: &SmoothSettings, plan: &Mutex<Plan>) -> Result<(), StoreError> {
+    let store = &pass.services.store;
+    let plan = || plan.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let accepts = |key: &[u8]| settings.prefixes.cover(key) && !key.starts_with(store.namespace().as_bytes());
+    let pattern = <[_; 1]>::try_from(settings.prefixes.globs()).ok().map(|[pattern]| pattern);
+    let mut walk = Walk::new(node, Choice::Matching(pattern, &accepts), false);
+    while !pass.stop.is_cancelled()
+        && let Some(page) = walk.next_page().await?
+    {
+        let at_millis = page.at_millis;
+        let moves = plan().decide(page);
+        let mut done = vec![true; moves.len()];
+        if !pass.options.writes_nothing() && !moves.is_empty() {
+            let (mut batch, started) = (Batch::with_capacity(moves.len()), Instant::now());
+            moves.iter().for_each(|key| batch.push_script(&SHORTEN, &[&key.key], (key.seen_millis, key.wanted_millis)));
+            done = store.send(batch).await?.decode()?;
+            walk.pace.rest_after_extra(COMMANDS_A_KEY * moves.len(), started.elapsed()).await;
+        }
+        let mut plan = plan();
+        moves.iter().zip(done).for_each(|(key, done)| plan.settle(key, at_millis, done));
+    }
+    Ok(())
+}
+
+impl Plan {
+    fn new(origin: Origin, spread_millis: i64, cliffs: Vec<Range<usize>>) -> Self {
+        let first = cliffs.first().map_or(0, |cliff| cliff.start).saturating_sub(spread_millis as usize / 1000);
+        Self {
+            origin,
+            spread_millis,
+            shown: first..cliffs.last().map_or(0, |cliff| cliff.end),
+            targets: cliffs.into_iter().map(|seconds| Target { seconds, position: 0.0, shortened: 0 }).collect(),
+            before: Timeline::from(first),
+            after: Timeline::from(first),
+            left_alone: 0,
+        }
+    }
+
+    fn decide(&mut self, page: Page) -> Vec<Move> {
+        let mut moves = Vec::new();
+        for key in page.keys {
+            let Some(seen_millis) = key.millis_left.and_then(|left| i64::try_from(left).ok()) else { continue };
+            let second = self.origin.second_of(page.at_millis.saturating_add(seen_millis));
+            if !self.shown.contains(&second) {
+                continue;
+            }
+            self.before.add(second);
+            let Some(index) = self.targets.iter().position(|target| target.seconds.contains(&second)) else {
+                self.after.add(second);
+                continue;
+            };
+            let target = &mut self.targets[index];
+            target.position = (target.position + GOLDEN_RATIO).fract();
+            // Never by more than the spread, and within the time that is left.
+            let latest = self.origin.millis_of(target.seconds.start) - page.at_millis;
+            let earliest = (seen_millis - self.spread_millis).max(LEAST_LIFE_MILLIS);
+            let wanted_millis = earliest + ((latest - earliest) as f64 * target.position) as i64;
+            let planned = Move { key: key.name, target: index, seen_millis, wanted_millis };
+            if earliest < latest && wanted_millis < seen_millis {
+                moves.push(planned);
+            } else {
+                self.settle(&planned, page.at_millis, false);
+            }
+        }
+        moves
+    }
+
+    fn settle(&mut self, key: &Move, at_millis: i64, done: bool) {
+        self.targets[key.target].shortened += u64::from(done);
+        self.left_alone += u64::from(!done);
+        self.after.add(self.origin.second_of(at_millis + if done { key.wanted_millis } else { key.seen_millis }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::super::walk::Key;
+    use super::*;
+    use crate::drill::server::Server;
+    use crate::store::{Purpose, RedisSettings, Store};
+
+    fn new_lives(cliff_second: usize) -> Vec<i64> {
+        let mut plan = Plan::new(Origin::at(0), 600_000, std::iter::once(cliff_second..cliff_second + 1).collect());
+        let key = Key { millis_left: Some(cliff_second as u64 * 1000), ..Key::default() };
+        plan.decide(Page { keys: vec![key; 5000], ..Page::default() }).iter().map(|key| key.wanted_millis).collect()
+    }
+
+    #[test]
+    fn lives_are_even_over_the_spread_or_the_time_that_is_left() {
+        for (cliff, range) in [(3600, 3000..3600), (21, 1..21)] {
+            let mut timeline = Timeline::default();
+            new_lives(cliff).iter().for_each(|life| timeline.add(*life as usize / 1000));
+            assert_eq!(timeline.keys_in(range.clone()), 5000);
+            assert!(timeline.busiest_second_in(range.clone()) <= 5000 / range.len() as u64 + 4);
+        }
+        assert_eq!(new_lives(1), [0; 0]);
+    }
+
+    #[tokio::test]
+    async fn a_key_that_changed_after_it_was_seen_is_left_alone() {
+        let server = Server::start(&[]).unwrap();
+        let store = Store::new(&RedisSettings::from_url(&server.url()), Path::new("/"), Purpose::Maintenance).unwrap();
+        let mut connection = server.connect().unwrap();
+        for (meanwhile, shortened, left) in [
+            ("PEXPIRE key 500000", true, 1..=100_000),
+            ("SET key rewritten PX 600000", false, 500_001..=600_000),
+            ("SET key rewritten PX 300000", false, 200_000..=300_000),
+            ("SET key rewritten", false, -1..=-1),
+            ("DEL key", false, -2..=-2),
+        ] {
+            let mut send = |words: &str| redis::Cmd::new().arg(words.split(' ').collect::<Vec<_>>()).query(&mut connection);
+            send("SET key value").and_then(|_: redis::Value| send(meanwhile)).unwrap();
+            assert_eq!(store.eval::<bool, _>(&SHORTEN, &["key"], (500_000, 100_000)).await.unwrap(), shortened);
+            assert!(matches!(send("PTTL key"), Ok(redis::Value::Int(found)) if left.contains(&found)), "{meanwhile}");
+        }
+    }
+}
