@@ -15,6 +15,7 @@ mod prepared;
 mod settle;
 mod shape;
 mod table;
+mod walk;
 mod writer;
 
 use tokio_util::task::TaskTracker;
@@ -24,6 +25,7 @@ pub use look::{exist, look};
 pub use prepared::{Action, Change, Done, Prepared, Value, Write};
 pub use settle::{Settled, sweep_journal};
 pub use table::{Fetched, Found, Table};
+pub use walk::{BatchSize, id_lines, scan_ids};
 pub use writer::Writer;
 
 use crate::entry::{EntryError, Layout};

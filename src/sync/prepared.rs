@@ -55,6 +55,8 @@ pub struct Write {
     pub value: Value,
     /// `None` leaves the key without a TTL.
     pub ttl: Option<Duration>,
+    /// When a row that is written expires, by its envelope or its TTL.
+    pub expires_millis: i64,
 }
 
 pub struct Prepared {
@@ -86,8 +88,9 @@ impl Prepared {
             let start = buffer.len();
             layout.write_key(ids[change.index], change.copy, &mut buffer);
             let key = start..buffer.len();
-            match render(&fetched, &change, lifetime, now_millis, &mut buffer) {
-                Ok((value, ttl)) => writes.push(Write { place, change, key, value, ttl }),
+            let expires_millis = now_millis + lifetime.as_millis() as i64;
+            match render(&fetched, &change, lifetime, expires_millis, &mut buffer) {
+                Ok((value, ttl)) => writes.push(Write { place, change, key, value, ttl, expires_millis }),
                 Err(reason) => done[place] = Done::Rejected(reason),
             }
         }
@@ -148,7 +151,7 @@ fn render(
     fetched: &Fetched,
     change: &Change,
     lifetime: Duration,
-    now_millis: i64,
+    expires_millis: i64,
     buffer: &mut Vec<u8>,
 ) -> Result<(Value, Option<Duration>), String> {
     let (renderer, start) = (&fetched.renderer, buffer.len());
@@ -162,8 +165,7 @@ fn render(
             let value = if layout.is_hash() {
                 renderer.hash_fields(row).map(Value::Hash)
             } else {
-                let expiry = now_millis + lifetime.as_millis() as i64;
-                renderer.write_text(row, expiry, buffer).map(|()| Value::Text(start..buffer.len()))
+                renderer.write_text(row, expires_millis, buffer).map(|()| Value::Text(start..buffer.len()))
             };
             Ok((
                 value.map_err(|error: EntryError| error.to_string())?,

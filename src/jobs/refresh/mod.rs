@@ -1,21 +1,177 @@
-//! The refresh job.
+//! The refresh job: rebuilds entries before they expire, and when an application asks.
+//!
+//! A pass surveys the entries into the tracker. Both the pass and the watch then take what is due from it.
+
+mod list;
+mod plan;
+mod rebuild;
+mod refresher;
+mod requests;
+mod survey;
+mod tracker;
+mod watch;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Job, JobSettings, Setup};
+use super::{Ended, IdsQuery, Job, JobError, JobSettings, Needs, Pass, Setup, Watch};
+use crate::duration::{Period, unix_millis};
+use crate::entry::OnMiss;
 use crate::problem::Problem;
+use crate::source::Query;
+use crate::sync::Cache;
+use list::List;
+use plan::Timing;
+use refresher::{Refresher, Scope};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {}
+pub struct Settings {
+    /// The `[caches.NAME]` table to keep fresh.
+    pub cache: String,
+    /// Rebuild an entry this long before it expires. Default: a tenth of the cache's `ttl`.
+    pub ahead: Option<Period>,
+    /// A query for the ids to keep present. Without a list, the entries are found by SCAN.
+    pub ids: Option<Query>,
+    /// The name of a warmup job whose `ids` to use instead.
+    pub ids_from: Option<String>,
+    /// How often the list is read again. Default 1h.
+    pub ids_every: Option<Period>,
+    /// The most entries to track, at about 100 bytes of memory each.
+    #[serde(default = "default_max_entries")]
+    pub max_entries: usize,
+}
+
+fn default_max_entries() -> usize {
+    1_000_000
+}
 
 impl JobSettings for Settings {
     const KIND: &'static str = "refresh";
 
-    fn build(self, _setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>> {
-        Err(vec![Problem::new("kind", "this build has no such job")])
+    fn build(self, setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>> {
+        let cache = setup.cache(&self.cache)?;
+        let mut problems = self.broken_rules(&cache);
+        let timing = Timing::new(&cache.layout, self.ahead.map(|ahead| ahead.0));
+        let timing = timing.map_err(|problem| problems.push(problem));
+        let query = self.list_query(setup, &cache).map_err(|more| problems.extend(more));
+        match (timing, query) {
+            (Ok(timing), Ok(query)) if problems.is_empty() => {
+                let every = self.ids_every.map_or(Duration::from_secs(3600), |every| every.0);
+                let list = query.map(|query| List::new(query, every));
+                Ok(Arc::new(Refresh(Arc::new(Refresher::new(cache, timing, list, self.max_entries)))))
+            }
+            _ => Err(problems),
+        }
     }
+}
+
+impl Settings {
+    fn broken_rules(&self, cache: &Cache) -> Vec<Problem> {
+        let unlisted = self.ids.is_none() && self.ids_from.is_none();
+        let rules = [
+            (self.ids.is_some() && self.ids_from.is_some(), "ids_from", "give only one of ids and ids_from"),
+            (unlisted && self.ids_every.is_some(), "ids_every", "needs ids or ids_from"),
+            (self.max_entries == 0, "max_entries", "must be at least 1"),
+            (
+                unlisted && cache.layout.settings().on_miss == OnMiss::NotFound,
+                "ids",
+                "the cache has on_miss = \"not_found\", and SCAN cannot find a missing entry: give ids or ids_from",
+            ),
+            (
+                unlisted && !cache.layout.has_envelope(),
+                "ids",
+                "the cache has no envelope, and refreshing every entry would keep cold ones for ever: \
+                 give ids or ids_from",
+            ),
+        ];
+        rules.into_iter().filter(|rule| rule.0).map(|(_, key, message)| Problem::new(key, message)).collect()
+    }
+
+    fn list_query(&self, setup: &Setup, cache: &Cache) -> Result<Option<IdsQuery>, Vec<Problem>> {
+        match (&self.ids, &self.ids_from) {
+            (Some(query), _) => setup.ids_query(query.clone(), Some(cache)).map(Some),
+            (None, Some(name)) => match setup.job("ids_from", name)?.job.ids() {
+                Some(query) => Ok(Some(query.clone())),
+                None => Err(vec![Problem::new("ids_from", format!("the job {name:?} has no list of ids"))]),
+            },
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+struct Refresh(Arc<Refresher>);
+
+impl Job for Refresh {
+    fn pass<'a>(&'a self, pass: &'a Pass) -> BoxFuture<'a, Result<Ended, JobError>> {
+        run(&self.0, pass).boxed()
+    }
+
+    fn watch<'a>(&'a self, watch: &'a Watch) -> Option<BoxFuture<'a, Result<(), JobError>>> {
+        Some(watch::run(&self.0, watch).boxed())
+    }
+
+    fn fills_cache(&self) -> bool {
+        self.0.list.is_some()
+    }
+
+    fn needs(&self) -> Needs {
+        let mut commands = requests::COMMANDS.to_vec();
+        commands.extend((!self.0.cache.layout.has_envelope()).then_some("pttl"));
+        Needs {
+            commands,
+            optional_commands: vec!["client|no-touch"],
+            caches: vec![self.0.cache.clone()],
+            queries: self.0.list.iter().map(|list| ("ids", list.query.clone())).collect(),
+            ..Needs::default()
+        }
+    }
+}
+
+async fn run(refresher: &Arc<Refresher>, pass: &Pass) -> Result<Ended, JobError> {
+    let options = &pass.options;
+    let scope = Scope {
+        site: pass.services.site(),
+        dry_run: options.dry_run,
+        allowance: Arc::new(options.limit.unwrap_or(u64::MAX).into()),
+        progress: pass.progress.clone(),
+    };
+    let result = pass.stop.run_until_cancelled(work(refresher, pass, &scope)).await;
+    // In a daemon the watch keeps starting second reads, so there may be no moment without one.
+    let shortfall = refresher.collect_second_reads(!options.scheduled).await;
+    let report = refresher.report_since_last_pass();
+    Ok(match (result, shortfall, refresher.shortcoming(&report)) {
+        (Some(Err(error)), ..) if report.tracked == 0 => return Err(error),
+        (Some(Err(error)), ..) if report.refreshed + report.removed == 0 => Ended::failed(report, error),
+        (Some(Err(error)), ..) => Ended::interrupted(report, error),
+        (None, ..) => Ended::interrupted(report, "stopped early"),
+        (_, Some(shortfall), _) => Ended::interrupted(report, shortfall),
+        (_, _, Some(shortcoming)) => Ended::partial(report, shortcoming),
+        _ => Ended::ok(report),
+    })
+}
+
+async fn work(refresher: &Arc<Refresher>, pass: &Pass, scope: &Scope) -> Result<(), JobError> {
+    let options = &pass.options;
+    let writer = match refresher.confirmed_writer(&scope.site).await {
+        // How overdue the entries are matters most while the database is down.
+        Err(error) if !error.is_transient() => return Err(error.into()),
+        writer => writer,
+    };
+    let kinds = writer.as_ref().map_or(&[][..], |writer| writer.table().renderer().id_kinds());
+    let surveyed = refresher.survey(scope, kinds, options.ids.as_deref(), unix_millis()).await;
+    let writer = writer?;
+    if !options.dry_run {
+        writer.recover().await?;
+    }
+    if !options.dry_run && !options.scheduled && options.limit.is_none() && options.ids.is_none() {
+        requests::serve_waiting(refresher, scope).await?;
+    }
+    refresher.rebuild_due(scope, Some(unix_millis())).await?;
+    surveyed
 }

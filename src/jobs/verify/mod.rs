@@ -1,21 +1,60 @@
-//! The verify job.
+//! The verify job: compares entries with their rows, and may correct them.
+
+mod findings;
+mod judge;
+mod pass;
+mod sample;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Job, JobSettings, Setup};
+use super::{Ended, Job, JobError, JobSettings, Lease, Needs, Pass, Setup};
 use crate::problem::Problem;
+use crate::sync::Cache;
+use sample::Sample;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {}
+pub struct Settings {
+    /// The `[caches.NAME]` table to compare with the database.
+    pub cache: String,
+    /// How many entries to compare, or "all". Default 1000.
+    pub sample: Option<Sample>,
+    /// Correct stale entries and hiding null markers, and remove entries whose rows are gone.
+    #[serde(default)]
+    pub repair: bool,
+}
 
 impl JobSettings for Settings {
     const KIND: &'static str = "verify";
 
-    fn build(self, _setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>> {
-        Err(vec![Problem::new("kind", "this build has no such job")])
+    fn build(self, setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>> {
+        let sample = self.sample.map_or(Some(1000), Sample::size);
+        Ok(Arc::new(Verify { cache: setup.cache(&self.cache)?, sample, repair: self.repair }))
+    }
+}
+
+struct Verify {
+    cache: Arc<Cache>,
+    /// `None` is every entry.
+    sample: Option<u64>,
+    repair: bool,
+}
+
+impl Job for Verify {
+    fn pass<'a>(&'a self, pass: &'a Pass) -> BoxFuture<'a, Result<Ended, JobError>> {
+        pass::run(self, pass).boxed()
+    }
+
+    fn lease(&self) -> Lease {
+        if self.repair { Lease::Required } else { Lease::Preferred }
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { optional_commands: vec!["client|no-touch"], caches: vec![self.cache.clone()], ..Needs::default() }
     }
 }

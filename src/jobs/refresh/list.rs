@@ -1,0 +1,75 @@
+//! The ids that are kept present, read from SQL no more often than `ids_every`.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+
+use super::refresher::locked;
+use crate::entry::{IdRef, Ids};
+use crate::jobs::{IdsQuery, JobError};
+
+const PAGE: usize = 1000;
+
+/// The first ids of a list, in pages.
+#[derive(Default)]
+pub struct Listed {
+    pub pages: Vec<Ids>,
+    kept: usize,
+    /// How many more the list has.
+    pub beyond: u64,
+}
+
+impl Listed {
+    pub fn push(&mut self, id: IdRef<'_>, most: usize) {
+        if self.kept >= most {
+            self.beyond += 1;
+            return;
+        }
+        if self.kept.is_multiple_of(PAGE) {
+            self.pages.push(Ids::default());
+        }
+        self.pages[self.kept / PAGE].push(id);
+        self.kept += 1;
+    }
+}
+
+pub struct List {
+    pub query: IdsQuery,
+    every: Duration,
+    last: Mutex<Option<(Instant, Arc<Listed>)>>,
+}
+
+impl List {
+    pub fn new(query: IdsQuery, every: Duration) -> Self {
+        Self { query, every, last: Mutex::default() }
+    }
+
+    pub fn current(&self) -> Option<Arc<Listed>> {
+        locked(&self.last).as_ref().map(|(_, listed)| listed.clone())
+    }
+
+    /// Reads the list again if it is old. After an error the old one stays.
+    pub async fn renew(&self, arity: usize, most: usize) -> Result<(), JobError> {
+        if locked(&self.last).as_ref().is_some_and(|(read, _)| read.elapsed() < self.every) {
+            return Ok(());
+        }
+        let (mut listed, mut blocks, mut ids) = (Listed::default(), self.query.scan(), Ids::default());
+        while let Some(block) = blocks.try_next().await? {
+            ids.clear();
+            for row in block.iter() {
+                match ids.push_row(row, block.columns(), arity) {
+                    Err(error @ crate::entry::EntryError::TooFewColumns { .. }) => return Err(error.into()),
+                    // A NULL names no entry.
+                    _ => continue,
+                }
+            }
+            ids.iter().for_each(|id| listed.push(id, most));
+        }
+        // A table that is being reloaded gives an empty list, which must not stand for an hour.
+        if listed.kept > 0 {
+            *locked(&self.last) = Some((Instant::now(), Arc::new(listed)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! What the passes and the watch of one refresh job share.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::list::List;
+use super::plan::{Role, Timing};
+use super::tracker::Tracker;
+use crate::duration::unix_millis;
+use crate::report::format::count;
+use crate::report::{Progress, RefreshReport};
+use crate::sync::{BatchSize, Cache, Site, SyncError, Writer};
+
+/// A new writer checks the entries' shape again, which a deploy of the application may have changed.
+const WRITER_LIFE: Duration = Duration::from_secs(300);
+
+/// Where, and how much, one pass or watch may write.
+#[derive(Clone)]
+pub struct Scope {
+    pub site: Site,
+    pub dry_run: bool,
+    /// How many more due ids it may take.
+    pub allowance: Arc<AtomicU64>,
+    pub progress: Progress,
+}
+
+/// What has happened since the job was built.
+#[derive(Debug, Clone, Default)]
+pub struct Ledger {
+    /// The counts only; the rest of a report comes from the tracker.
+    pub totals: RefreshReport,
+    pub unreadable: u64,
+    pub untracked: u64,
+    pub last_rejection: Option<String>,
+    /// Whether the last survey was of a list.
+    pub listed: bool,
+    pub surveyed_millis: Option<i64>,
+    at_last_pass: RefreshReport,
+}
+
+pub struct Refresher {
+    pub cache: Arc<Cache>,
+    pub timing: Timing,
+    pub list: Option<List>,
+    pub max_entries: usize,
+    pub batch_size: BatchSize,
+    /// Held during a survey.
+    pub surveying: tokio::sync::Mutex<()>,
+    tracker: Mutex<Tracker>,
+    ledger: Mutex<Ledger>,
+    /// With the time at which to open another.
+    writer: tokio::sync::Mutex<Option<(Writer, Instant)>>,
+}
+
+impl Refresher {
+    pub fn new(cache: Arc<Cache>, timing: Timing, list: Option<List>, max_entries: usize) -> Self {
+        Self {
+            ledger: Mutex::new(Ledger { listed: list.is_some(), ..Ledger::default() }),
+            tracker: Mutex::new(Tracker::new(max_entries)),
+            batch_size: BatchSize::default(),
+            surveying: Default::default(),
+            writer: Default::default(),
+            cache,
+            timing,
+            list,
+            max_entries,
+        }
+    }
+
+    pub fn tracker(&self) -> MutexGuard<'_, Tracker> {
+        locked(&self.tracker)
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        locked(&self.ledger)
+    }
+
+    /// Why the tracker has its ids.
+    pub fn role(&self) -> Role {
+        if self.ledger().listed { Role::Listed } else { Role::Scanned }
+    }
+
+    pub async fn writer(&self, site: &Site) -> Result<Writer, SyncError> {
+        let mut held = self.writer.lock().await;
+        if let Some((writer, _)) = held.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            return Ok(writer.clone());
+        }
+        let writer = Writer::open(site, &self.cache).await?;
+        if let Some((old, _)) = held.replace((writer.clone(), Instant::now() + WRITER_LIFE)) {
+            self.ledger().totals.retracted += old.settled_so_far().retracted;
+        }
+        Ok(writer)
+    }
+
+    /// The writer, if the database still answers and is still a primary.
+    pub async fn confirmed_writer(&self, site: &Site) -> Result<Writer, SyncError> {
+        let was_open = self.writer.lock().await.is_some();
+        if was_open && let Err(error) = self.cache.database.require_primary().await {
+            self.retire_writer().await;
+            return Err(error.into());
+        }
+        self.writer(site).await
+    }
+
+    /// After an error the database may be another server, or its table have other columns.
+    pub async fn retire_writer(&self) {
+        if let Some((_, until)) = self.writer.lock().await.as_mut() {
+            *until = Instant::now();
+        }
+    }
+
+    /// Counts what the second reads did, and says so if any could not be made.
+    pub async fn collect_second_reads(&self, wait: bool) -> Option<String> {
+        let (writer, _) = self.writer.lock().await.clone()?;
+        let settled = if wait { writer.finish().await } else { writer.settled_so_far() };
+        self.ledger().totals.retracted += settled.retracted;
+        settled.shortfall()
+    }
+
+    /// With the counts since the job was built.
+    pub fn report(&self) -> RefreshReport {
+        let census = self.tracker().census(unix_millis());
+        let ledger = self.ledger();
+        RefreshReport {
+            tracked: census.tracked,
+            backlog: census.overdue,
+            oldest_overdue_seconds: census.oldest_overdue_millis as f64 / 1000.0,
+            withheld: census.withheld,
+            rejected: census.rejected,
+            unreadable: ledger.unreadable,
+            untracked: ledger.untracked,
+            ..ledger.totals.clone()
+        }
+    }
+
+    /// Its counts include what the watch did in between.
+    pub fn report_since_last_pass(&self) -> RefreshReport {
+        let report = self.report();
+        let before = std::mem::replace(&mut self.ledger().at_last_pass, report.clone());
+        report.since(&before)
+    }
+
+    /// What is being left undone, although nothing failed.
+    pub fn shortcoming(&self, report: &RefreshReport) -> Option<String> {
+        let RefreshReport { withheld, rejected, untracked, unreadable, tracked, .. } = *report;
+        let rejection = self.ledger().last_rejection.clone().unwrap_or_default();
+        let notes = [
+            (withheld, "entries have lost their rows, but removals have stopped at the cache's max_removals".into()),
+            (rejected, format!("entries cannot be rebuilt, such as {rejection}")),
+            (untracked, format!("more entries are not tracked, because max_entries is {}", self.max_entries)),
+            (
+                if unreadable >= tracked { unreadable } else { 0 },
+                "entries cannot be read; a verify job says which setting would fit them".into(),
+            ),
+        ];
+        let notes: Vec<_> =
+            notes.iter().filter(|note| note.0 > 0).map(|(number, note)| format!("{} {note}", count(*number))).collect();
+        (!notes.is_empty()).then(|| notes.join("; "))
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,157 @@
+//! Between passes: the timers, the applications' requests, and entries that must not stay missing.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join5};
+use tokio::time::sleep;
+
+use super::refresher::{Refresher, Scope, locked};
+use super::requests;
+use crate::duration::unix_millis;
+use crate::entry::OnMiss;
+use crate::jobs::{Ended, JobError, Watch};
+use crate::report::RefreshReport;
+use crate::sync::exist;
+
+const REQUEST_POLL: Duration = Duration::from_millis(100);
+const PRESENCE_POLL: Duration = Duration::from_millis(700);
+const SURVEY_POLL: Duration = Duration::from_secs(1);
+/// A timer that is set earlier than all others is noticed within this long.
+const LONGEST_NAP_MILLIS: i64 = 200;
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+const POST_EVERY: Duration = Duration::from_secs(2);
+const POST_UNCHANGED_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+enum Duty {
+    Timers,
+    Requests,
+    Presence,
+    Survey,
+}
+
+struct Watcher<'a> {
+    refresher: &'a Arc<Refresher>,
+    watch: &'a Watch,
+    scope: Scope,
+    /// For each duty, the error that it is backing off from.
+    troubles: Mutex<[Option<String>; 4]>,
+    /// The start of the last pass that a survey here has answered.
+    followed_millis: Mutex<Option<i64>>,
+}
+
+pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobError> {
+    let allowance = Arc::new(u64::MAX.into());
+    let scope = Scope { site: watch.services.site(), dry_run: false, allowance, progress: Default::default() };
+    let watcher = Watcher { refresher, watch, scope, troubles: Mutex::default(), followed_millis: Mutex::default() };
+    let duties = join5(
+        watcher.repeat(Duty::Timers),
+        watcher.repeat(Duty::Requests),
+        watcher.repeat(Duty::Presence),
+        watcher.repeat(Duty::Survey),
+        watcher.keep_posting(),
+    );
+    watch.stop.run_until_cancelled(duties).await;
+    Ok(())
+}
+
+impl Watcher<'_> {
+    async fn repeat(&self, duty: Duty) {
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let (pause, trouble) = match self.perform(duty).await {
+                Ok(pause) => {
+                    backoff = FIRST_BACKOFF;
+                    (pause, None)
+                }
+                Err(error) => {
+                    let pause = backoff;
+                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
+                    (pause, Some(error.to_string()))
+                }
+            };
+            let before = std::mem::replace(&mut locked(&self.troubles)[duty as usize], trouble.clone());
+            if let (None, Some(trouble)) = (before, trouble) {
+                tracing::warn!(job = self.watch.job, "backing off: {trouble}");
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// Returns how long to pause afterwards.
+    fn perform(&self, duty: Duty) -> BoxFuture<'_, Result<Duration, JobError>> {
+        match duty {
+            Duty::Timers => self.rebuild_due().boxed(),
+            Duty::Requests => self.serve_requests().boxed(),
+            Duty::Presence => self.find_missing().boxed(),
+            Duty::Survey => self.follow_passes().boxed(),
+        }
+    }
+
+    async fn rebuild_due(&self) -> Result<Duration, JobError> {
+        let wait = || self.refresher.tracker().next_wake().map_or(i64::MAX, |wake| wake - unix_millis());
+        if wait() <= 0 {
+            self.refresher.rebuild_due(&self.scope, None).await?;
+        }
+        Ok(Duration::from_millis(wait().clamp(1, LONGEST_NAP_MILLIS) as u64))
+    }
+
+    async fn serve_requests(&self) -> Result<Duration, JobError> {
+        Ok(if requests::serve(self.refresher, &self.scope).await? { Duration::ZERO } else { REQUEST_POLL })
+    }
+
+    /// Polls, because that also sees a flush, an eviction and a failover, and needs no server setting.
+    async fn find_missing(&self) -> Result<Duration, JobError> {
+        let layout = &self.refresher.cache.layout;
+        let Some(list) = self.refresher.list.as_ref().filter(|_| layout.settings().on_miss == OnMiss::NotFound) else {
+            return std::future::pending().await;
+        };
+        let started = Instant::now();
+        for page in &list.current().unwrap_or_default().pages {
+            let keys: Vec<Vec<u8>> =
+                page.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect();
+            let present = exist(&self.scope.site.store, keys.iter().map(Vec::as_slice)).await?;
+            let mut tracker = self.refresher.tracker();
+            let missing = page.iter().zip(present.chunks(layout.copies())).filter(|(_, copies)| copies.contains(&false));
+            missing.for_each(|(id, _)| tracker.hasten(id));
+        }
+        // A long list must not keep Redis busy all the time.
+        Ok(PRESENCE_POLL.max(started.elapsed()))
+    }
+
+    /// A pass on another host fills that host's tracker, so the watch then surveys for itself.
+    async fn follow_passes(&self) -> Result<Duration, JobError> {
+        let last_pass = self.watch.services.board().pass(&self.watch.job).map_or(0, |last| last.report.started_millis);
+        if *locked(&self.followed_millis) != Some(last_pass) {
+            let writer = self.refresher.writer(&self.scope.site).await;
+            let kinds = writer.as_ref().map_or(&[][..], |writer| writer.table().renderer().id_kinds());
+            self.refresher.survey(&self.scope, kinds, None, last_pass).await?;
+            *locked(&self.followed_millis) = Some(last_pass);
+        }
+        Ok(SURVEY_POLL)
+    }
+
+    async fn keep_posting(&self) {
+        let mut last: Option<(Instant, RefreshReport, Option<String>)> = None;
+        loop {
+            sleep(POST_EVERY).await;
+            let (report, trouble) = (self.refresher.report(), locked(&self.troubles).iter().flatten().next().cloned());
+            let is_posted = last.as_ref().is_some_and(|(when, old_report, old_trouble)| {
+                when.elapsed() < POST_UNCHANGED_EVERY && (old_report, old_trouble) == (&report, &trouble)
+            });
+            if is_posted {
+                continue;
+            }
+            last = Some((Instant::now(), report.clone(), trouble.clone()));
+            let ended = match (trouble, self.refresher.shortcoming(&report)) {
+                (Some(trouble), _) => Ended::failed(report, trouble),
+                (None, Some(shortcoming)) => Ended::partial(report, shortcoming),
+                (None, None) => Ended::ok(report),
+            };
+            self.watch.post(ended).await;
+        }
+    }
+}

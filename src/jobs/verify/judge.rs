@@ -1,0 +1,96 @@
+//! What one id's keys say, beside its row. Nothing here does I/O.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::entry::{Difference, Stored};
+use crate::sync::{Action, Fetched, Found};
+
+/// From the least serious to the most; an id has the most serious of its copies'.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// The key has gone since it was listed.
+    Absent,
+    Matches,
+    Unclear,
+    RenderedDifferently,
+    Stale,
+    Hiding,
+    Orphaned,
+}
+
+impl Verdict {
+    /// What would put it right.
+    pub fn remedy(self) -> Option<Action> {
+        match self {
+            Self::Stale | Self::Hiding => Some(Action::Put),
+            Self::Orphaned => Some(Action::Mark),
+            _ => None,
+        }
+    }
+}
+
+/// What Redis holds for one id.
+#[derive(Clone, Copy)]
+pub struct Held<'a> {
+    pub copies: &'a [Stored],
+    pub has_null_key: bool,
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The copy that the verdict and the differences are of.
+    pub copy: usize,
+    pub differences: Vec<Difference>,
+    /// Each copy that is wrong, with its remedy.
+    pub remedies: Vec<(usize, Action)>,
+}
+
+impl Held<'_> {
+    /// Tells whether anything was written or deleted between two looks.
+    pub fn digest(self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for copy in self.copies {
+            match copy {
+                Stored::Text(value) => value.hash(&mut hasher),
+                Stored::Hash(fields) => fields.hash(&mut hasher),
+                other => other.redis_type().hash(&mut hasher),
+            }
+        }
+        self.has_null_key.hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// `index` is the id's place in `fetched`.
+    pub fn judge(self, fetched: &Fetched, index: usize) -> Judgement {
+        let mut worst = Judgement { verdict: Verdict::Absent, copy: 0, differences: Vec::new(), remedies: Vec::new() };
+        for (copy, stored) in self.copies.iter().enumerate() {
+            let (verdict, differences) = self.judge_copy(stored, fetched, index);
+            worst.remedies.extend(verdict.remedy().map(|action| (copy, action)));
+            if verdict > worst.verdict {
+                worst = Judgement { verdict, copy, differences, ..worst };
+            }
+        }
+        worst
+    }
+
+    fn judge_copy(self, stored: &Stored, fetched: &Fetched, index: usize) -> (Verdict, Vec<Difference>) {
+        let is_marker = matches!(stored, Stored::Text(text) if fetched.renderer.layout().null_marker() == Some(text));
+        let verdict = match (stored, fetched.found[index]) {
+            (Stored::Absent, _) if !self.has_null_key => Verdict::Absent,
+            (Stored::Other(_), _) | (_, Found::Several | Found::Unclear) => Verdict::Unclear,
+            (_, Found::Missing) if is_marker || *stored == Stored::Absent => Verdict::Matches,
+            (_, Found::Missing) => Verdict::Orphaned,
+            (_, Found::Row(_)) if is_marker || self.has_null_key => Verdict::Hiding,
+            (_, Found::Row(row)) => {
+                let differences = fetched.renderer.differences(fetched.rows.get(row), stored);
+                let verdict = match differences.iter().all(|difference| difference.setting.is_some()) {
+                    _ if differences.is_empty() => Verdict::Matches,
+                    true => Verdict::RenderedDifferently,
+                    false => Verdict::Stale,
+                };
+                return (verdict, differences);
+            }
+        };
+        (verdict, Vec::new())
+    }
+}
