@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::series::is_within;
+use crate::store::Lookups;
 
 /// How long other processes take to publish what they had done at some moment.
 pub const PUBLISHING_DELAY: Duration = Duration::from_millis(1200);
-const TOLERATED_DOUBT: f64 = 0.02;
+const TOLERATED_ERROR: f64 = 0.02;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct HitRate {
@@ -47,11 +48,11 @@ pub struct Interval {
     pub hits: i64,
     pub misses: i64,
     /// Lookups that were taken out but may never have been in, as after a reset.
-    pub blur: u64,
+    pub blur: Lookups,
     /// Lookups of this process that overlapped the reading.
-    pub doubt: u64,
+    pub doubt: Lookups,
     /// The total of other processes' lookups that was known at the reading.
-    pub others: u64,
+    pub others: Lookups,
 }
 
 struct Point {
@@ -62,14 +63,14 @@ struct Point {
 }
 
 #[derive(Default)]
-pub struct Lookups(VecDeque<Point>);
+pub struct Points(VecDeque<Point>);
 
-impl Lookups {
+impl Points {
     pub fn add(&mut self, at: Instant, mut totals: Interval, keep: Duration) {
         if let Some(last) = self.0.back() {
             totals.hits += last.totals.hits;
             totals.misses += last.totals.misses;
-            totals.blur += last.totals.blur;
+            totals.blur = sum(totals.blur, last.totals.blur);
         }
         self.0.push_back(Point { at, totals, is_settled: false });
         while self.0.get(1).is_some_and(|second| at - second.at >= keep) {
@@ -78,10 +79,10 @@ impl Lookups {
     }
 
     /// Takes in the total of other processes' lookups as it stands now.
-    pub fn settle(&mut self, now: Instant, others: u64) {
+    pub fn settle(&mut self, now: Instant, others: Lookups) {
         for point in self.0.iter_mut().filter(|point| !point.is_settled && now - point.at >= PUBLISHING_DELAY)
         {
-            point.totals.doubt += others - point.totals.others;
+            point.totals.doubt = sum(point.totals.doubt, since(others, point.totals.others));
             point.is_settled = true;
         }
     }
@@ -95,15 +96,15 @@ impl Lookups {
         let points = &settled[first..];
         let mut stretches = (1..points.len()).rev().flat_map(|end| (0..end).map(move |start| (start, end)));
         let (whole, doubt) = between(points[0], last);
-        if whole.lookups() + doubt < fewest_lookups {
+        if whole.lookups() + doubt.hits + doubt.misses < fewest_lookups {
             return Err(NoHitRate::TooQuiet(whole.lookups()));
         }
         let trusted = stretches.find_map(|(start, end)| {
             let (rate, doubt) = between(points[start], points[end]);
-            let is_trusted = doubt as f64 <= TOLERATED_DOUBT * rate.lookups() as f64;
-            (is_trusted && rate.lookups() >= fewest_lookups.max(1)).then_some(rate)
+            let is_enough = rate.lookups() >= fewest_lookups.max(1) + doubt.hits + doubt.misses;
+            (is_enough && worst_error(rate, doubt) <= TOLERATED_ERROR).then_some(rate)
         });
-        trusted.ok_or(if doubt == 0 { NoHitRate::TooQuiet(whole.lookups()) } else { NoHitRate::Drowned })
+        trusted.ok_or(NoHitRate::Drowned)
     }
 
     /// The misses of this span up to the latest reading, settled or not.
@@ -114,13 +115,30 @@ impl Lookups {
     }
 }
 
-/// The counts between two points, and by how many lookups they could be wrong.
-fn between(start: &Point, end: &Point) -> (HitRate, u64) {
+pub fn sum(one: Lookups, other: Lookups) -> Lookups {
+    Lookups { hits: one.hits + other.hits, misses: one.misses + other.misses }
+}
+
+pub fn since(now: Lookups, earlier: Lookups) -> Lookups {
+    Lookups { hits: now.hits - earlier.hits, misses: now.misses - earlier.misses }
+}
+
+/// The counts between two points, and by how much each could be wrong.
+fn between(start: &Point, end: &Point) -> (HitRate, Lookups) {
     let (from, to) = (start.totals, end.totals);
     let (hits, misses) = (to.hits - from.hits, to.misses - from.misses);
+    // What is late at the start and what is late at the end pull in opposite directions.
+    let late = Lookups { hits: from.doubt.hits.max(to.doubt.hits), misses: from.doubt.misses.max(to.doubt.misses) };
+    // What one count cannot have held belongs to the other.
     let impossible = (hits.min(0) + misses.min(0)).unsigned_abs();
-    let rate = HitRate { hits: hits.max(0) as u64, misses: misses.max(0) as u64, span: end.at - start.at };
-    (rate, from.doubt + to.doubt + (to.blur - from.blur) + impossible)
+    let doubt = sum(sum(late, since(to.blur, from.blur)), Lookups { hits: impossible, misses: impossible });
+    (HitRate { hits: hits.max(0) as u64, misses: misses.max(0) as u64, span: end.at - start.at }, doubt)
+}
+
+fn worst_error(rate: HitRate, doubt: Lookups) -> f64 {
+    let low = HitRate { hits: rate.hits.saturating_sub(doubt.hits), misses: rate.misses + doubt.misses, ..rate };
+    let high = HitRate { hits: rate.hits + doubt.hits, misses: rate.misses.saturating_sub(doubt.misses), ..rate };
+    (rate.ratio() - low.ratio()).max(high.ratio() - rate.ratio())
 }
 
 #[cfg(test)]
@@ -129,13 +147,13 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    /// Ten seconds apart: hits, misses, and the lookups that others published just after.
-    fn lookups(intervals: &[(i64, i64, u64)]) -> Lookups {
-        let (mut lookups, start, mut others) = (Lookups::default(), Instant::now(), 0);
+    /// Ten seconds apart: hits, misses, and the hits that others published just after.
+    fn lookups(intervals: &[(i64, i64, u64)]) -> Points {
+        let (mut lookups, start, mut others) = (Points::default(), Instant::now(), Lookups::default());
         for (&(hits, misses, late), step) in intervals.iter().zip(0..) {
             let at = start + Duration::from_secs(10) * step;
             lookups.add(at, Interval { hits, misses, others, ..Interval::default() }, MINUTE * 5);
-            others += late;
+            others.hits += late;
             lookups.settle(at + PUBLISHING_DELAY, others);
         }
         lookups
@@ -156,6 +174,11 @@ mod tests {
             lookups(&intervals).hit_rate(MINUTE, 100).map(|rate| (rate.hits, rate.misses)),
             Ok((1500, 1500))
         );
+    }
+
+    #[test]
+    fn another_daemons_steady_reads_do_not_drown_a_modest_load() {
+        assert_eq!(lookups(&[(90, 10, 50); 7]).hit_rate(MINUTE, 100).map(|rate| rate.ratio()), Ok(0.9));
     }
 
     #[test]

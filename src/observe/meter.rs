@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join, join_all};
 
 use super::counters::{self, Counters, Emptied};
-use super::hit_rate::{Interval, Lookups, PUBLISHING_DELAY};
+use super::hit_rate::{self, Interval, PUBLISHING_DELAY, Points};
 use super::nodes::{self, NodeReading, in_time};
 use super::own_traffic::Others;
 use super::series::TRAILING;
 use super::{HitRate, OwnTraffic, Series};
 use crate::source::{Database, QueryCount};
-use crate::store::StoreError;
+use crate::store::{Lookups, StoreError};
 
+/// How long this process may take to count a reply that arrived just before INFO's.
+const COUNTING_DELAY: Duration = Duration::from_millis(25);
 const DATABASE_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// Everything measured so far. Counters are summed over nodes after being differenced on each.
@@ -30,7 +32,7 @@ pub struct History {
     pub out_of_memory: Vec<String>,
     pub emptied: Option<Emptied>,
     pub databases: BTreeMap<String, DatabaseLoad>,
-    lookups: Lookups,
+    lookups: Points,
     /// Why other processes' lookups are not known, if they are not.
     others_error: Option<StoreError>,
 }
@@ -79,7 +81,7 @@ pub struct Meter {
     keep: Duration,
     others: Others,
     /// The hits and misses of all our processes at the latest reading.
-    ours: (u64, u64),
+    ours: Lookups,
     last_read: Option<Instant>,
     history: History,
 }
@@ -91,7 +93,7 @@ impl Meter {
             own,
             keep,
             others: Others::default(),
-            ours: (0, 0),
+            ours: Lookups::default(),
             last_read: None,
             history: History::default(),
         }
@@ -140,17 +142,18 @@ impl Meter {
         let before = store.own_lookups();
         let readings = nodes::read(found.unwrap_or_default()).await;
         let (at, after) = (Instant::now(), store.own_lookups());
+        tokio::time::sleep(COUNTING_DELAY).await;
 
-        let others = &self.others.total;
-        let ours = (after.hits + others.hits, after.misses + others.misses);
-        let (own_hits, own_misses) = (ours.0 - self.ours.0, ours.1 - self.ours.1);
+        let others = self.others.total.lookups();
+        let ours = hit_rate::sum(after, others);
+        let own = hit_rate::since(ours, self.ours);
         let (sum, is_partial) = self.history.compare(&known, readings, at);
         let interval = Interval {
-            hits: sum.hits as i64 - (sum.filter_lookups + own_hits) as i64,
-            misses: sum.misses as i64 - own_misses as i64,
-            blur: if is_partial { own_hits + own_misses } else { 0 },
-            doubt: (after.hits + after.misses) - (before.hits + before.misses),
-            others: others.lookups(),
+            hits: sum.hits as i64 - (sum.filter_lookups + own.hits) as i64,
+            misses: sum.misses as i64 - own.misses as i64,
+            blur: if is_partial { own } else { Lookups::default() },
+            doubt: hit_rate::since(store.own_lookups(), before),
+            others,
         };
         self.history.lookups.add(at, interval, self.keep);
         self.history.expired.add(at, sum.expired as f64, self.keep);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::source::Database;
-use crate::store::{Script, Store, StoreError};
+use crate::store::{Lookups, Script, Store, StoreError};
 
 const KEY: &str = "traffic:v1";
 /// A record is removed this long after its last change.
@@ -36,8 +36,8 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn lookups(&self) -> u64 {
-        self.hits + self.misses
+    pub fn lookups(&self) -> Lookups {
+        Lookups { hits: self.hits, misses: self.misses }
     }
 
     pub fn queries_to(&self, database: &str) -> u64 {

@@ -8,12 +8,48 @@ use serde_json::Value;
 use crate::contracts::TOKEN;
 use crate::fake::Fake;
 use crate::receivers::{alert, channel, resolved};
-use crate::support::{Port, Process, eventually};
+use crate::support::{Certificates, Port, Process, Project, Redis, eventually, wait_until};
+
+struct Alertmanager {
+    _process: Process,
+    _folder: tempfile::TempDir,
+    port: Port,
+}
+
+impl Alertmanager {
+    fn start(config: &str, web_config: &str) -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
+        std::fs::write(folder.path().join("alertmanager.yml"), config).unwrap();
+        std::fs::write(folder.path().join("web.yml"), web_config).unwrap();
+        let process = Process::spawn(Command::new("prometheus-alertmanager").current_dir(folder.path()).args([
+            "--config.file=alertmanager.yml",
+            "--web.config.file=web.yml",
+            "--storage.path=data",
+            "--cluster.listen-address=",
+            &format!("--web.listen-address=127.0.0.1:{}", port.number()),
+        ]));
+        Self { _process: process, _folder: folder, port }
+    }
+
+    fn settings(&self, scheme: &str) -> String {
+        format!("kind = 'alertmanager'\nurl = '{scheme}://127.0.0.1:{}'", self.port.number())
+    }
+}
+
+#[test]
+fn https_is_accepted_only_with_a_trusted_certificate() {
+    let (redis, ours, strangers) = (Redis::start(), Certificates::generate(), Certificates::generate());
+    let tls = format!("tls_server_config: {{cert_file: {:?}, key_file: {:?}}}", ours.certificate, ours.key);
+    let server = Alertmanager::start("route: {receiver: nobody}\nreceivers: [{name: nobody}]", &tls);
+    let project = Project::new(&redis.url(), &format!("[channels.oncall]\n{}", server.settings("https")));
+    let test = |trusted: &Certificates| Process::spawn(project.command(&["alert", "test"]).env("SSL_CERT_FILE", &trusted.ca)).wait();
+    wait_until("a delivery", || test(&ours).code == 0);
+    assert!(test(&strangers).expect_code(1).stdout.contains("certificate"));
+}
 
 #[tokio::test]
 async fn alertmanager_fires_and_resolves_our_alert_and_forwards_it_as_we_would() {
     let (theirs, ours) = (Fake::start("webhook"), Fake::start("webhook"));
-    let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
     let config = format!(
         "route: {{receiver: oncall, group_by: [alertname, instance], group_wait: 0s, group_interval: 1s}}
 receivers:
@@ -21,14 +57,8 @@ receivers:
     webhook_configs: [{{url: '{}', http_config: {{authorization: {{credentials: {TOKEN}}}}}}}]",
         theirs.url()
     );
-    std::fs::write(folder.path().join("alertmanager.yml"), config).unwrap();
-    let _server = Process::spawn(Command::new("prometheus-alertmanager").current_dir(folder.path()).args([
-        "--config.file=alertmanager.yml",
-        "--storage.path=data",
-        "--cluster.listen-address=",
-        &format!("--web.listen-address=127.0.0.1:{}", port.number()),
-    ]));
-    let alertmanager = channel(&format!("kind = 'alertmanager'\nurl = 'http://127.0.0.1:{}'", port.number()));
+    let server = Alertmanager::start(&config, "");
+    let alertmanager = channel(&server.settings("http"));
 
     let firing = [alert("hit_rate")];
     eventually("Alertmanager to start", async || {

@@ -110,7 +110,7 @@ fn resolved(alert: &Alert, summary: Option<&String>, now: i64) -> Alert {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     pub accounts: BTreeMap<String, Account>,
-    /// Names the shared version that this one is, or grew from.
+    /// Names the shared version that this one is, or grew from. 0 is none.
     pub stamp: u64,
     /// It holds something that no successor could know.
     pub has_news: bool,
@@ -123,7 +123,7 @@ impl Versioned for Ledger {
 impl Ledger {
     /// On beginning to speak: takes over what the last speaker left.
     pub fn inherit(&mut self, shared: Self) {
-        if shared.stamp == self.stamp {
+        if [0, self.stamp].contains(&shared.stamp) {
             return;
         }
         if !self.has_news {
@@ -144,8 +144,9 @@ impl Ledger {
     /// While another speaks: keeps only what that one does not know of, to see it through.
     pub fn defer_to(&mut self, shared: &Self) {
         if !self.has_news {
-            *self = Self::default();
+            self.accounts.clear();
         }
+        self.stamp = 0;
         for (channel, ours) in &mut self.accounts {
             if let Some(theirs) = shared.accounts.get(channel) {
                 ours.told.retain(|told| !theirs.has_told(&told.alert));
@@ -239,6 +240,15 @@ mod tests {
             ledger.inherit(having_told("new", 2, false));
             assert_eq!(told(&ledger), expected);
         }
+    }
+
+    #[test]
+    fn what_a_follower_left_to_the_speaker_comes_back_when_it_speaks_again() {
+        let shared = having_told("shared", 1, false);
+        let mut ledger = Ledger { has_news: true, ..shared.clone() };
+        ledger.defer_to(&shared);
+        ledger.inherit(shared);
+        assert_eq!(told(&ledger), ["shared"]);
     }
 
     #[test]

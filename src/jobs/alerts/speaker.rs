@@ -85,13 +85,14 @@ impl<'a> Speaker<'a> {
     fn speak(&self, voice: Voice, is_new: bool, evaluation: Option<&Evaluation>) {
         let mut ledger = self.ledger();
         let before = ledger.clone();
-        let shared = self.state().known::<Ledger>(&self.document);
-        match shared {
-            _ if !voice.speaks() => ledger.defer_to(&shared.unwrap_or_default()),
-            Some(shared) if is_new => ledger.inherit(shared),
-            // A former holder that woke up late has written over ours.
-            Some(shared) if voice == Voice::Holder && shared.stamp != ledger.stamp => ledger.has_news = true,
-            _ => {}
+        let shared: Ledger = self.state().known(&self.document).unwrap_or_default();
+        // Another daemon had the lease while this one was frozen, or believed that it still had.
+        let is_overwritten = !is_new && voice == Voice::Holder && ![0, ledger.stamp].contains(&shared.stamp);
+        ledger.has_news |= is_overwritten;
+        if !voice.speaks() {
+            ledger.defer_to(&shared);
+        } else if is_new || is_overwritten {
+            ledger.inherit(shared);
         }
         let inherited = ledger.accounts.clone();
         ledger
@@ -100,7 +101,7 @@ impl<'a> Speaker<'a> {
         for courier in &self.job.couriers {
             let channel = courier.channel();
             let mut account = ledger.accounts.remove(channel.name()).unwrap_or_default();
-            if is_new {
+            if is_new || is_overwritten {
                 courier.clear();
                 courier.push(account.undelivered.clone());
             }
