@@ -1,0 +1,142 @@
+//! A filter in memory, byte for byte as the server holds it.
+
+use super::sizing::Modulus;
+use super::{Format, Geometry, Storage};
+
+/// Positions that wait to be set. Setting many at once lets their cache misses overlap.
+const BLOCK: usize = 4096;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Bitmap {
+    format: Format,
+    geometry: Geometry,
+    bytes: Vec<u8>,
+}
+
+impl Bitmap {
+    /// An empty filter. Panics unless the geometry [is storable](Geometry::is_storable).
+    pub fn new(format: Format, geometry: Geometry) -> Self {
+        assert!(geometry.is_storable(), "{geometry:?} was not checked");
+        Self { format, geometry, bytes: vec![0; geometry.bytes() as usize] }
+    }
+
+    /// A filter as it was read from the server, which leaves out trailing zeros.
+    pub fn from_bytes(format: Format, geometry: Geometry, mut bytes: Vec<u8>) -> Self {
+        assert!(geometry.is_storable(), "{geometry:?} was not checked");
+        bytes.resize(geometry.bytes() as usize, 0);
+        Self { format, geometry, bytes }
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The way to add items; they are all in once the inserter is dropped.
+    pub fn inserter(&mut self) -> Inserter<'_> {
+        let modulus = Modulus::new(self.geometry.bits);
+        Inserter { bitmap: self, modulus, pending: Vec::new() }
+    }
+
+    pub fn contains(&self, item: &[u8]) -> bool {
+        let flip = self.bit_flip();
+        self.format.positions(item, self.geometry).into_iter().all(|position| {
+            let (byte, mask) = locate(position, flip);
+            self.bytes[byte] & mask != 0
+        })
+    }
+
+    /// The number of bits that are set.
+    pub fn ones(&self) -> u64 {
+        count_ones(&self.bytes)
+    }
+
+    /// Redis numbers a byte's bits from the top, RedisBloom from the bottom.
+    fn bit_flip(&self) -> u32 {
+        match self.format.storage() {
+            Storage::Bitmap | Storage::BitmapWithConfig => 7,
+            Storage::Module => 0,
+        }
+    }
+}
+
+/// The number of bits that are set in these bytes.
+pub fn count_ones(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks::<8>();
+    let in_words: u64 = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones())).sum();
+    in_words + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
+}
+
+#[inline(always)]
+fn locate(position: u32, flip: u32) -> (usize, u8) {
+    ((position / 8) as usize, 1 << ((position ^ flip) % 8))
+}
+
+pub struct Inserter<'a> {
+    bitmap: &'a mut Bitmap,
+    modulus: Modulus,
+    pending: Vec<u32>,
+}
+
+impl Inserter<'_> {
+    /// Adds an item that is already [encoded](super::Encoding).
+    #[inline]
+    pub fn insert(&mut self, item: &[u8]) {
+        self.bitmap.format.push_positions(item, self.bitmap.geometry.hashes, self.modulus, &mut self.pending);
+        if self.pending.len() >= BLOCK {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let flip = self.bitmap.bit_flip();
+        let bytes = self.bitmap.bytes.as_mut_slice();
+        for &position in &self.pending {
+            let (byte, mask) = locate(position, flip);
+            bytes[byte] |= mask;
+        }
+        self.pending.clear();
+    }
+}
+
+impl Drop for Inserter<'_> {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::Target;
+
+    #[test]
+    fn members_pass_and_strangers_pass_as_often_as_the_fill_says() {
+        for &format in Format::ALL {
+            let sized = format.size(Target { capacity: 5000, error_rate: 0.02 });
+            let geometry = Geometry { bits: sized.bits.min(50_021), ..sized };
+            let item = |number: u32| format!("user:{number}").into_bytes();
+            let mut bitmap = Bitmap::new(format, geometry);
+            let mut inserter = bitmap.inserter();
+            (0..5000).for_each(|number| inserter.insert(&item(number)));
+            drop(inserter);
+
+            assert!((0..5000).all(|number| bitmap.contains(&item(number))), "{format}");
+            let passed = (5000..45_000).filter(|&number| bitmap.contains(&item(number))).count();
+            let ratio = passed as f64 / 40_000.0 / geometry.error_rate(geometry.fill(bitmap.ones()));
+            assert!((0.8..1.2).contains(&ratio), "{format}: {ratio}");
+        }
+    }
+
+    #[test]
+    fn redis_bitmaps_start_at_the_top_bit() {
+        let geometry = Geometry { bits: 1 << 22, hashes: 2 };
+        let mut bitmap = Bitmap::new(Format::FnvCrc32, geometry);
+        bitmap.inserter().insert(b"1");
+        assert_eq!(bitmap.as_bytes()[829_212 / 8], 0x80 >> (829_212 % 8));
+        assert_eq!(bitmap.ones(), 2);
+    }
+}
