@@ -1,3 +1,47 @@
-//! Load scenarios that prove the defences, on private servers.
+//! Load scenarios that prove the defences, and the demo. All of it runs on private servers.
 
+mod application;
+pub mod demo;
+mod figures;
+mod scenarios;
 pub mod server;
+mod shop;
+mod stage;
+mod traffic;
+
+pub use figures::{Comparison, Figures, Goal};
+pub use scenarios::Scenario;
+
+use crate::config::ConfigError;
+use crate::entry::EntryError;
+use crate::reader::SetupError;
+use crate::source::SourceError;
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DrillError {
+    #[error(transparent)]
+    Server(#[from] server::ServerError),
+    #[error("cannot set up the temporary shop: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("cannot write the shop's database: {0}")]
+    Sqlite(#[from] sqlx::Error),
+    #[error(transparent)]
+    Configuration(#[from] ConfigError),
+    #[error(transparent)]
+    Daemon(#[from] crate::daemon::ListenError),
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    Entry(#[from] EntryError),
+    #[error("the shop has no {0}")]
+    Missing(String),
+    #[error("{0}")]
+    Job(String),
+    #[error("gave up waiting for {0}")]
+    TimedOut(&'static str),
+}

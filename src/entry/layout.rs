@@ -161,6 +161,11 @@ impl Layout {
         self.settings().null_marker.as_deref().map(str::as_bytes)
     }
 
+    /// Whether this value, under an entry's own key, means "no such row".
+    pub fn is_null_marker(&self, value: &[u8]) -> bool {
+        self.0.null_key.is_none() && self.null_marker() == Some(value)
+    }
+
     pub fn null_key(&self, id: IdRef<'_>) -> Option<Vec<u8>> {
         self.0.null_key.as_ref().map(|template| template.render(id))
     }

@@ -1,0 +1,42 @@
+//! The SQLite shop that the shipped configuration describes.
+
+use std::path::Path;
+
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection, Executor};
+
+/// Products have the ids from 1 to this.
+pub const PRODUCTS: u64 = 10_000;
+/// Ids from here on are far beyond any headroom that a filter keeps for new rows.
+pub const FIRST_ABSENT_ID: u64 = 900_000_000;
+/// The key that everybody wants.
+pub const BESTSELLER: u64 = 1;
+
+/// In the access log, the product of rank n has about 5,000 / n views.
+pub const SCHEMA: &str = "
+    CREATE TABLE products (
+        id INTEGER PRIMARY KEY, name TEXT, category TEXT, price DECIMAL(10,2), stock INTEGER,
+        active BOOLEAN, description TEXT, updated_at TIMESTAMP);
+    CREATE TABLE access_log (product_id INTEGER, seen_at TIMESTAMP);
+
+    WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 10000)
+    INSERT INTO products
+    SELECT n, 'Tea no. ' || n, 'garden-' || (n % 40), 3 + n % 50 + 0.9, n % 300, n % 20 <> 0,
+           'Loose leaf, picked in spring and packed in a tin of 100 g.', datetime(1704067200 + n, 'unixepoch')
+    FROM numbers;
+
+    INSERT INTO access_log
+    SELECT product.id, datetime('now', '-' || (view.id % 160) || ' hours')
+    FROM products product CROSS JOIN products view WHERE view.id <= 5000 / product.id;";
+
+/// Runs statements that write, which the daemon's own connections cannot.
+pub async fn execute(file: &Path, sql: &'static str) -> Result<(), sqlx::Error> {
+    let mut connection = SqliteConnectOptions::new().filename(file).create_if_missing(true).connect().await?;
+    connection.execute(sql).await?;
+    connection.close().await
+}
+
+/// A product among the first `count`, as often as the access log has it.
+pub fn popular_product(random: &mut fastrand::Rng, count: u64) -> u64 {
+    (((count + 1) as f64).powf(random.f64()) as u64).clamp(1, count)
+}

@@ -1,0 +1,99 @@
+//! What a read gives back.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::problem::Problem;
+use crate::store::StoreError;
+
+/// Any error of a loader.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A value, and how it was come by.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Answer {
+    /// The value, out of its envelope; `None` if there is no such row.
+    pub value: Option<Bytes>,
+    pub outcome: Outcome,
+}
+
+impl fmt::Debug for Answer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Some(value) => write!(formatter, "{:?}: {} bytes", self.outcome, value.len()),
+            None => write!(formatter, "{:?}: no row", self.outcome),
+        }
+    }
+}
+
+/// The way in which a read was answered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The entry was in Redis.
+    Hit,
+    /// A hot key, from this process's memory.
+    Local,
+    /// A hot key, from one of the copies that the daemon keeps.
+    Split,
+    /// An envelope past its expiry. A rebuild has been asked for.
+    Expired,
+    /// A null marker says that there is no such row.
+    Marker,
+    /// The filter says that there is no such row.
+    Filtered,
+    /// This call's loader ran.
+    Loaded,
+    /// Another call's loader ran, in this process or another, and this one waited for it.
+    Shared,
+    /// Redis or the loader failed, and this is the last answer that this process saw.
+    Stale,
+    /// The loader failed, and this is [`Options::default_value`](super::Options::default_value).
+    Default,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 10] = [
+        Self::Hit,
+        Self::Local,
+        Self::Split,
+        Self::Expired,
+        Self::Marker,
+        Self::Filtered,
+        Self::Loaded,
+        Self::Shared,
+        Self::Stale,
+        Self::Default,
+    ];
+}
+
+/// Why there is no answer. None of these means "no such row".
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ReadError {
+    #[error("the loader failed: {0}")]
+    Loader(Arc<BoxError>),
+    #[error("the loader ran out of time")]
+    TimedOut,
+    #[error("the loader is paused after repeated failures")]
+    CircuitOpen,
+    #[error("the id does not fit: {0}")]
+    BadId(&'static str),
+    /// A get never fails for this reason; it goes on without Redis.
+    #[error(transparent)]
+    Redis(#[from] StoreError),
+}
+
+/// Everything that is wrong with the settings.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("; "))]
+pub struct SetupError(pub Vec<Problem>);
+
+impl SetupError {
+    /// Fails with each rule that is broken: whether it is, the setting, and what to say.
+    pub(super) fn check<const N: usize>(rules: [(bool, &str, &str); N]) -> Result<(), Self> {
+        let broken = rules.into_iter().filter(|(broken, ..)| *broken);
+        let problems: Vec<_> = broken.map(|(_, key, message)| Problem::new(key, message)).collect();
+        if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
+    }
+}
