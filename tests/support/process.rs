@@ -16,6 +16,13 @@ pub fn signal(pid: u32, which: Signal) {
     rustix::process::kill_process(pid, which).expect("sending a signal");
 }
 
+/// A running process's `VmRSS` (now) or `VmHWM` (peak), in bytes.
+pub fn memory_of(pid: u32, field: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? * 1024)
+}
+
 pub struct Process {
     child: Child,
     stdout: NamedTempFile,

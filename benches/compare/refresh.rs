@@ -1,0 +1,3 @@
+use crate::table::Bench;
+
+pub fn run(_: &Bench) {}
