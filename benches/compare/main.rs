@@ -23,9 +23,16 @@ use table::Bench;
 fn main() {
     let bench = Bench::parse();
     Bench::print_heading();
-    for area in
-        [warmup::run, daemon::run, bloom::run, refresh::run, hotkeys::run, audit::run, alerts::run, reader::run]
-    {
+    for area in [
+        warmup::run,
+        daemon::run,
+        bloom::run,
+        refresh::run,
+        hotkeys::run,
+        audit::run,
+        alerts::run,
+        reader::run,
+    ] {
         area(&bench);
     }
 }

@@ -36,7 +36,8 @@ pub fn process(command: &mut Command) -> (Sample, String) {
     let output = child.wait_with_output().unwrap();
     let seconds = started.elapsed().as_secs_f64();
     drop(running);
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
     assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
     (Sample { seconds, peak_bytes: watcher.join().unwrap() }, stdout)
 }

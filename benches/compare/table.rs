@@ -33,7 +33,9 @@ impl Bench {
     }
 
     pub fn print_heading() {
-        println!("| Case | Product | Peer | Limit | Peer ÷ product | Product ÷ limit | Peak memory | Target |");
+        println!(
+            "| Case | Product | Peer | Limit | Peer ÷ product | Product ÷ limit | Peak memory | Target |"
+        );
         println!("|---|---|---|---|---|---|---|---|");
     }
 

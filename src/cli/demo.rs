@@ -11,8 +11,10 @@ pub struct Arguments {}
 pub(super) async fn run(_arguments: Arguments) -> Result<Exit, Failure> {
     super::drill::until_interrupted(async {
         demo::run(show).await?;
-        say("\nThe private Redis and the shop are gone. Next: `cacheopsd drill` measures the defences, and\n\
-             `cacheopsd init` writes a configuration for a table of your own.");
+        say(
+            "\nThe private Redis and the shop are gone. Next: `cacheopsd drill` measures the defences, and\n\
+             `cacheopsd init` writes a configuration for a table of your own.",
+        );
         Ok(())
     })
     .await

@@ -18,7 +18,8 @@ pub struct Arguments {
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<Exit, Failure> {
-    let scenarios = if arguments.scenarios.is_empty() { Scenario::value_variants() } else { &arguments.scenarios };
+    let scenarios =
+        if arguments.scenarios.is_empty() { Scenario::value_variants() } else { &arguments.scenarios };
     until_interrupted(async {
         for (place, scenario) in scenarios.iter().enumerate() {
             let comparison = scenario.run().await?;
@@ -34,9 +35,12 @@ pub(super) async fn run(arguments: Arguments) -> Result<Exit, Failure> {
 }
 
 /// A signal drops the work, which ends its servers and removes its files.
-pub(super) async fn until_interrupted(work: impl Future<Output = Result<(), DrillError>>) -> Result<Exit, Failure> {
+pub(super) async fn until_interrupted(
+    work: impl Future<Output = Result<(), DrillError>>,
+) -> Result<Exit, Failure> {
     let stop = super::stop_on_signal()?;
-    let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).map_err(Failure::other)?;
+    let mut hangup =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).map_err(Failure::other)?;
     let result = tokio::select! {
         biased;
         () = stop.cancelled() => None,

@@ -73,10 +73,12 @@ impl Application {
     ) -> Result<Self, DrillError> {
         let cache = stage.cache(cache)?;
         let settings = DatabaseSettings { connections: 8, ..DatabaseSettings::for_url("sqlite:shop.db") };
-        let database = Database::new("shop", &settings, &stage.shop_file().with_file_name("")).map_err(SetupError)?;
+        let database =
+            Database::new("shop", &settings, &stage.shop_file().with_file_name("")).map_err(SetupError)?;
         let mut bare = cache.layout.settings().clone();
         bare.envelope = None;
-        let renderer = Layout::new(&bare).map_err(SetupError)?.bind(&database.describe(&cache.query).await?)?;
+        let renderer =
+            Layout::new(&bare).map_err(SetupError)?.bind(&database.describe(&cache.query).await?)?;
 
         let mut instances = Vec::new();
         for _ in 0..INSTANCES {
@@ -85,7 +87,9 @@ impl Application {
                 primary.query::<Value>(cmd("PING")).await?;
             }
             instances.push(match &options {
-                Some(options) => Instance::Defended(Reader::new(&store, cache.layout.settings(), options.clone())?),
+                Some(options) => {
+                    Instance::Defended(Reader::new(&store, cache.layout.settings(), options.clone())?)
+                }
                 None => Instance::Plain(store),
             });
         }
@@ -109,7 +113,10 @@ impl Application {
                 }
                 let ttl = catalog.layout.ttl().as_millis() as u64;
                 let Some(value) = catalog.load(id).await.ok()? else { return Some((false, Outcome::Loaded)) };
-                store.run::<()>(&key, cmd("SET").arg(&key).arg(value).arg("PX").arg(ttl).take()).await.ok()?;
+                store
+                    .run::<()>(&key, cmd("SET").arg(&key).arg(value).arg("PX").arg(ttl).take())
+                    .await
+                    .ok()?;
                 Some((true, Outcome::Loaded))
             }
         }
@@ -151,7 +158,12 @@ impl Application {
     }
 
     /// Whether each of these envelopes now expires after `due`.
-    pub async fn is_rebuilt(&self, store: &Store, products: RangeInclusive<u64>, due: i64) -> Result<bool, DrillError> {
+    pub async fn is_rebuilt(
+        &self,
+        store: &Store,
+        products: RangeInclusive<u64>,
+        due: i64,
+    ) -> Result<bool, DrillError> {
         let mut batch = Batch::default();
         self.keys(products).iter().for_each(|key| batch.push(key, cmd("GET").arg(key).take()));
         let values = store.send(batch).await?.decode::<Vec<u8>>()?;

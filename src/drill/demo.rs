@@ -13,9 +13,7 @@ use crate::report::Report;
 use crate::report::format::count;
 
 const MAIN_FILE: &str = include_str!("../../config/cacheopsd.toml");
-const JOBS: &[JobFile] = &[
-    ("warmup", include_str!("../../jobs/warmup.toml")),
-];
+const JOBS: &[JobFile] = &[("warmup", include_str!("../../jobs/warmup.toml"))];
 
 /// As many as the shipped warmup takes.
 const TOP_PRODUCTS: u64 = 1000;
@@ -72,8 +70,8 @@ async fn run_in_a_rush(stage: &Stage, application: &Application, job: &str) -> R
     let mut random = fastrand::Rng::with_seed(1);
     let rush = async {
         loop {
-            let products =
-                (0..VISITS).map(|_| if random.bool() { BESTSELLER } else { popular_product(&mut random, TOP_PRODUCTS) });
+            let products = (0..VISITS)
+                .map(|_| if random.bool() { BESTSELLER } else { popular_product(&mut random, TOP_PRODUCTS) });
             steady(application, PER_SECOND, products).await;
         }
     };

@@ -44,7 +44,8 @@ impl Figures {
         application.take_queries();
         let (reads_before, counted_before) = (stage.reads_by_shard().await?, stage.daemon_queries());
         let mut queries = Vec::new();
-        let mut note_daemon = || queries.resize((stage.daemon_queries() - counted_before) as usize, Instant::now());
+        let mut note_daemon =
+            || queries.resize((stage.daemon_queries() - counted_before) as usize, Instant::now());
         let mut traffic = std::pin::pin!(traffic);
         let mut served = loop {
             let ended = tokio::time::timeout(COUNTER_POLL, &mut traffic).await;
@@ -60,9 +61,12 @@ impl Figures {
         served.sort_unstable_by_key(|request| request.latency);
         let percentile = |share: f64| {
             let rank = (served.len() as f64 * share).ceil() as usize;
-            served.get(rank.saturating_sub(1)).map_or(0.0, |request| request.latency.as_micros() as f64 / 1000.0)
+            served
+                .get(rank.saturating_sub(1))
+                .map_or(0.0, |request| request.latency.as_micros() as f64 / 1000.0)
         };
-        let those = |test: fn(Option<Outcome>) -> bool| served.iter().filter(|request| test(request.outcome)).count();
+        let those =
+            |test: fn(Option<Outcome>) -> bool| served.iter().filter(|request| test(request.outcome)).count();
         let hits = those(|outcome| !matches!(outcome, None | Some(Outcome::Loaded | Outcome::Shared)));
         let reads = stage.reads_by_shard().await?;
         Ok(Self {
@@ -137,7 +141,8 @@ impl Comparison {
         let rows = lines[..lines.len() - usize::from(!sharded)].iter().map(|(name, figure)| {
             [name.to_string()].into_iter().chain(self.runs.iter().map(figure)).collect::<Vec<_>>()
         });
-        let verdict = |goal: &Goal| format!("{}  {}\n", if goal.met { "met   " } else { "MISSED" }, goal.goal);
+        let verdict =
+            |goal: &Goal| format!("{}  {}\n", if goal.met { "met   " } else { "MISSED" }, goal.goal);
         let goals: String = self.goals.iter().map(verdict).collect();
         format!("== {} ==\n{}\n\n{}\n{goals}", self.scenario, self.description, table(&header, rows))
     }

@@ -80,8 +80,11 @@ impl Stage {
         shop::execute(&path("config/shop.db"), shop::SCHEMA).await?;
 
         // Whatever the files say, nothing here may touch a real server, port or state folder.
-        let overrides =
-            [("CACHEOPSD_STATE_DIR", "../state"), ("CACHEOPSD_JOBS_DIR", "../jobs"), ("CACHEOPSD_HTTP__LISTEN", "127.0.0.1:0")];
+        let overrides = [
+            ("CACHEOPSD_STATE_DIR", "../state"),
+            ("CACHEOPSD_JOBS_DIR", "../jobs"),
+            ("CACHEOPSD_HTTP__LISTEN", "127.0.0.1:0"),
+        ];
         let sources = Sources {
             file: path("config/cacheopsd.toml"),
             environment: overrides.map(|(name, value)| (name.into(), value.into())).into(),
@@ -124,17 +127,20 @@ impl Stage {
         let job = job.cloned().ok_or_else(|| DrillError::Missing(format!("job {name}")))?;
         let services = self.services.clone();
         let pass = self.backstage.spawn(async move {
-            let report = match Run::claim(&job, &services, Options::default(), &CancellationToken::new()).await {
-                Ok(run) => run.finish().await,
-                Err(skipped) => *skipped,
-            };
+            let report =
+                match Run::claim(&job, &services, Options::default(), &CancellationToken::new()).await {
+                    Ok(run) => run.finish().await,
+                    Err(skipped) => *skipped,
+                };
             let _ = services.traffic.publish().await;
             report
         });
         let report = pass.await.map_err(|error| DrillError::Job(format!("{name}: {error}")))?;
         match report.outcome {
             Outcome::Ok | Outcome::Partial => Ok(report),
-            Outcome::Failed | Outcome::Skipped => Err(DrillError::Job(format!("{name}: {}", report.summary()))),
+            Outcome::Failed | Outcome::Skipped => {
+                Err(DrillError::Job(format!("{name}: {}", report.summary())))
+            }
         }
     }
 
@@ -167,7 +173,10 @@ impl Stage {
 }
 
 fn connect(server: &Server) -> Result<Store, DrillError> {
-    let settings = RedisSettings { timeout: crate::duration::Period(PATIENCE), ..RedisSettings::from_url(&server.url()) };
+    let settings = RedisSettings {
+        timeout: crate::duration::Period(PATIENCE),
+        ..RedisSettings::from_url(&server.url())
+    };
     Ok(Store::new(&settings, ".".as_ref(), Purpose::Application).map_err(SetupError)?)
 }
 

@@ -20,7 +20,8 @@ pub struct Served {
 fn send(requests: &mut JoinSet<Served>, application: &Application, number: usize, product: u64, at: Instant) {
     let application = application.clone();
     requests.spawn(async move {
-        let right = application.serve(number, product).await.filter(|(found, _)| *found == (product <= PRODUCTS));
+        let right =
+            application.serve(number, product).await.filter(|(found, _)| *found == (product <= PRODUCTS));
         Served { latency: at.elapsed(), outcome: right.map(|(_, outcome)| outcome) }
     });
 }

@@ -72,7 +72,10 @@ fn redisson() {
             capacity: get(&vector, "expected_insertions"),
             error_rate: get(&vector, "false_probability"),
         });
-        assert_eq!(geometry, Geometry { bits: get(&vector, "size"), hashes: get(&vector, "hash_iterations") });
+        assert_eq!(
+            geometry,
+            Geometry { bits: get(&vector, "size"), hashes: get(&vector, "hash_iterations") }
+        );
         let positions = Format::Redisson.positions(&encoded(&vector, encoding), geometry);
         assert_eq!(positions, get::<Vec<u32>>(&vector, "offsets"), "{vector}");
     }
@@ -120,7 +123,10 @@ fn a_grown_redisbloom_chain_is_read() {
     let dump = get::<Vec<Value>>(chain, "scandump");
     let mut chunks = dump.iter().map(|chunk| hex::decode(text(chunk, "data_hex")).unwrap());
     let header = Header::parse(&chunks.next().unwrap()).unwrap();
-    assert_eq!(header.links.iter().map(|link| (link.capacity, link.items)).collect::<Vec<_>>(), [(4, 4), (8, 7)]);
+    assert_eq!(
+        header.links.iter().map(|link| (link.capacity, link.items)).collect::<Vec<_>>(),
+        [(4, 4), (8, 7)]
+    );
 
     let links = header.links.iter().zip(chunks);
     let links: Vec<_> =

@@ -128,7 +128,8 @@ fn between(start: &Point, end: &Point) -> (HitRate, Lookups) {
     let (from, to) = (start.totals, end.totals);
     let (hits, misses) = (to.hits - from.hits, to.misses - from.misses);
     // What is late at the start and what is late at the end pull in opposite directions.
-    let late = Lookups { hits: from.doubt.hits.max(to.doubt.hits), misses: from.doubt.misses.max(to.doubt.misses) };
+    let late =
+        Lookups { hits: from.doubt.hits.max(to.doubt.hits), misses: from.doubt.misses.max(to.doubt.misses) };
     // What one count cannot have held belongs to the other.
     let impossible = (hits.min(0) + misses.min(0)).unsigned_abs();
     let doubt = sum(sum(late, since(to.blur, from.blur)), Lookups { hits: impossible, misses: impossible });
@@ -136,8 +137,10 @@ fn between(start: &Point, end: &Point) -> (HitRate, Lookups) {
 }
 
 fn worst_error(rate: HitRate, doubt: Lookups) -> f64 {
-    let low = HitRate { hits: rate.hits.saturating_sub(doubt.hits), misses: rate.misses + doubt.misses, ..rate };
-    let high = HitRate { hits: rate.hits + doubt.hits, misses: rate.misses.saturating_sub(doubt.misses), ..rate };
+    let low =
+        HitRate { hits: rate.hits.saturating_sub(doubt.hits), misses: rate.misses + doubt.misses, ..rate };
+    let high =
+        HitRate { hits: rate.hits + doubt.hits, misses: rate.misses.saturating_sub(doubt.misses), ..rate };
     (rate.ratio() - low.ratio()).max(high.ratio() - rate.ratio())
 }
 

@@ -34,8 +34,15 @@ pub struct Wanted {
 pub enum Held {
     Nothing,
     Marker,
-    Value { data: Bytes, expiry: Option<i64> },
-    Expired { data: Bytes, expiry: i64, whole: Bytes },
+    Value {
+        data: Bytes,
+        expiry: Option<i64>,
+    },
+    Expired {
+        data: Bytes,
+        expiry: i64,
+        whole: Bytes,
+    },
     /// Not an envelope, where there should be one.
     Unreadable(Bytes),
 }
@@ -83,7 +90,9 @@ impl Entries {
     }
 
     fn marker_keys(&self, wanted: &Wanted) -> Vec<Vec<u8>> {
-        self.layout.null_key(wanted.id.as_ref()).map_or_else(|| self.copy_keys(wanted).collect(), |key| vec![key])
+        self.layout
+            .null_key(wanted.id.as_ref())
+            .map_or_else(|| self.copy_keys(wanted).collect(), |key| vec![key])
     }
 
     /// Reads the entry, or one numbered copy of it.
@@ -164,7 +173,10 @@ impl Entries {
             (None, Some(marker)) => {
                 if let Some(life) = self.marker_life {
                     let key = self.marker_life_key(wanted);
-                    batch.push(&key, cmd("SET").arg(&key).arg(1).arg("PX").arg(life.as_millis() as u64).take());
+                    batch.push(
+                        &key,
+                        cmd("SET").arg(&key).arg(1).arg("PX").arg(life.as_millis() as u64).take(),
+                    );
                 }
                 let marker = (Bytes::copy_from_slice(marker), self.layout.null_ttl().as_millis() as u64);
                 self.marker_keys(wanted).into_iter().map(|key| (key, marker.clone())).collect()
@@ -175,7 +187,8 @@ impl Entries {
             batch.push_script(&WRITE, &[key], (&value[..], ttl, outdated));
         }
         if let Some(outdated) = outdated {
-            let unreplaced = self.copy_keys(wanted).filter(|key| writes.iter().all(|(written, _)| written != key));
+            let unreplaced =
+                self.copy_keys(wanted).filter(|key| writes.iter().all(|(written, _)| written != key));
             unreplaced.for_each(|key| batch.push_script(&REMOVE_IF, &[key], outdated));
         }
         self.send(batch).await?;
@@ -193,7 +206,10 @@ impl Entries {
     /// is gone and retracts, or its write came before the second removal.
     pub async fn remove(&self, wanted: &Wanted) -> Result<(), StoreError> {
         self.unlink([self.lock_key(wanted)]).await?;
-        self.unlink(self.copy_keys(wanted).chain(self.layout.null_key(wanted.id.as_ref())).collect::<Vec<_>>()).await
+        self.unlink(
+            self.copy_keys(wanted).chain(self.layout.null_key(wanted.id.as_ref())).collect::<Vec<_>>(),
+        )
+        .await
     }
 
     pub async fn unlink(&self, keys: impl IntoIterator<Item = Vec<u8>>) -> Result<(), StoreError> {

@@ -59,7 +59,9 @@ impl Shared {
         let flight = self.flights.entry((request.wanted.key.clone(), request.generation));
         let flight = flight.or_insert_with(self.locked_load(&request.wanted, request.copy, loader)).await;
         let led = flight.is_fresh();
-        flight.into_value().map(|answer| if led { answer } else { Answer { outcome: Outcome::Shared, ..answer } })
+        flight
+            .into_value()
+            .map(|answer| if led { answer } else { Answer { outcome: Outcome::Shared, ..answer } })
     }
 
     async fn locked_load(&self, wanted: &Wanted, copy: usize, loader: Loader) -> Result<Answer, ReadError> {
@@ -84,7 +86,8 @@ impl Shared {
     /// `None` if Redis failed; `Some(None)` if someone else has the lock.
     async fn claim(&self, wanted: &Wanted) -> Option<Option<Claim>> {
         let (key, holder) = (self.entries.lock_key(wanted), format!("reader-{:016x}", fastrand::u64(..)));
-        let lock = self.redis(Lock::acquire(&self.entries.store, &key, &holder, self.options.lock_life)).await?;
+        let lock =
+            self.redis(Lock::acquire(&self.entries.store, &key, &holder, self.options.lock_life)).await?;
         Some(lock.map(|lock| Claim { lock, key, holder }).inspect(|_| self.metrics.lock.acquired.increment()))
     }
 
@@ -118,7 +121,13 @@ impl Shared {
     }
 
     /// Looks once more, since the last holder may just have finished, then loads and writes.
-    async fn fill(&self, wanted: &Wanted, copy: usize, claim: Claim, loader: Loader) -> Result<Answer, ReadError> {
+    async fn fill(
+        &self,
+        wanted: &Wanted,
+        copy: usize,
+        claim: Claim,
+        loader: Loader,
+    ) -> Result<Answer, ReadError> {
         let held = match self.look_again(wanted, copy).await.unwrap_or(Held::Nothing) {
             Held::Value { data, .. } => return Ok(Answer { value: Some(data), outcome: Outcome::Shared }),
             Held::Marker => return Ok(Answer { value: None, outcome: Outcome::Shared }),

@@ -83,12 +83,14 @@ impl Filter {
 
     /// Adds a new row's id.
     pub async fn add(&self, id: impl Into<Id>) -> Result<(), ReadError> {
-        let item = self.item(id.into().as_ref()).ok_or(ReadError::BadId("the filter's encoding cannot hold it"))?;
+        let item =
+            self.item(id.into().as_ref()).ok_or(ReadError::BadId("the filter's encoding cannot hold it"))?;
         let key = self.options.key.as_bytes();
         let command = if self.options.format.storage() == Storage::Module {
             cmd("BF.ADD").arg(key).arg(item).take()
         } else {
-            let sets: Vec<_> = self.positions(&item).into_iter().map(|position| ("SET", "u1", position, 1)).collect();
+            let sets: Vec<_> =
+                self.positions(&item).into_iter().map(|position| ("SET", "u1", position, 1)).collect();
             cmd("BITFIELD").arg(key).arg(sets).take()
         };
         let added = self.store.run::<Value>(key, command).await;
@@ -137,7 +139,8 @@ impl Filter {
     }
 
     fn item(&self, id: IdRef<'_>) -> Option<Vec<u8>> {
-        let text = self.options.item.as_ref().map_or_else(|| id.to_text().into_bytes(), |item| item.render(id));
+        let text =
+            self.options.item.as_ref().map_or_else(|| id.to_text().into_bytes(), |item| item.render(id));
         self.options.encoding.encode(&text, &mut Vec::new()).ok().map(<[u8]>::to_vec)
     }
 
@@ -150,7 +153,8 @@ impl Filter {
 fn is_built(info: Value) -> bool {
     let Ok(mut info) = decode::<HashMap<String, Value>>(info) else { return false };
     let mut number = |name: &str| decode::<u32>(info.remove(name)?).ok();
-    let implicit = |links: u32| 1u64.checked_shl(links).and_then(|sum| (sum - 1).checked_mul(IMPLICIT_CAPACITY));
+    let implicit =
+        |links: u32| 1u64.checked_shl(links).and_then(|sum| (sum - 1).checked_mul(IMPLICIT_CAPACITY));
     let links = number("Number of filters").unwrap_or(1);
     number("Capacity").map(u64::from) != implicit(links)
 }

@@ -35,7 +35,9 @@ impl Local {
             let size = key.len() + answer.value.as_ref().map_or(0, Bytes::len);
             u32::try_from(share.max(size as u64)).unwrap_or(u32::MAX)
         };
-        let answers = moka::sync::Cache::builder().max_capacity(bytes.min(entries.saturating_mul(share))).weigher(weigh);
+        let answers = moka::sync::Cache::builder()
+            .max_capacity(bytes.min(entries.saturating_mul(share)))
+            .weigher(weigh);
         Self {
             answers: answers.build_with_hasher(RandomState::default()),
             generations: (0..GENERATIONS).map(|_| AtomicU64::new(0)).collect(),
@@ -71,7 +73,14 @@ impl Local {
     }
 
     /// Keeps the answer of a read that began at this time and generation, unless it has been invalidated since.
-    pub fn remember(&self, key: &[u8], value: Option<Bytes>, expiry: Option<i64>, at: Instant, generation: u64) {
+    pub fn remember(
+        &self,
+        key: &[u8],
+        value: Option<Bytes>,
+        expiry: Option<i64>,
+        at: Instant,
+        generation: u64,
+    ) {
         if self.generation(key) != generation {
             return;
         }

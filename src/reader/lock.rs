@@ -81,7 +81,8 @@ impl LockOwner {
 
         // A server that hangs may take up only a small part of the lock's life.
         let attempts = self.stores.iter().map(|store| async {
-            let attempt = tokio::time::timeout(self.life / 5, Lock::acquire(store, key, &self.name, self.life));
+            let attempt =
+                tokio::time::timeout(self.life / 5, Lock::acquire(store, key, &self.name, self.life));
             attempt.await.unwrap_or_else(|_| Err(StoreError::new(Failure::Unreachable, "no answer in time")))
         });
         let (mut locks, mut errors) = (Vec::new(), Vec::new());
@@ -132,7 +133,8 @@ impl LockGuard {
 
     /// Ends when the lock is lost.
     pub async fn lost(&self) {
-        let mut losses: FuturesUnordered<_> = self.0.locks.iter().map(|lock| lock.lost().cancelled()).collect();
+        let mut losses: FuturesUnordered<_> =
+            self.0.locks.iter().map(|lock| lock.lost().cancelled()).collect();
         while !self.is_lost() {
             losses.next().await;
         }

@@ -106,7 +106,8 @@ impl Metrics {
             ("lock_wait", "Time spent waiting for another holder of the lock.", |all| &all.lock.waits),
         ];
         let escaped = |name: &str| name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let caches: Vec<_> = caches.iter().map(|(name, all)| (format!("cache=\"{}\"", escaped(name)), all)).collect();
+        let caches: Vec<_> =
+            caches.iter().map(|(name, all)| (format!("cache=\"{}\"", escaped(name)), all)).collect();
 
         let mut page = Page(String::new());
         page.family("gets_total", "counter", "Gets by the way in which they were answered.");

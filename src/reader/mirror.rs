@@ -39,7 +39,12 @@ struct Snapshot {
 
 impl Mirror {
     pub fn new(store: &Store, options: &FilterOptions) -> Self {
-        Self { store: store.clone(), options: options.clone(), changes: Arc::default(), copy: RwLock::default() }
+        Self {
+            store: store.clone(),
+            options: options.clone(),
+            changes: Arc::default(),
+            copy: RwLock::default(),
+        }
     }
 
     pub fn note_change(&self) {
@@ -49,7 +54,8 @@ impl Mirror {
     /// `None` unless the copy is current.
     pub fn ask<T>(&self, question: impl FnOnce(&Bitmap) -> T) -> Option<T> {
         let copy = self.copy.read().unwrap_or_else(PoisonError::into_inner);
-        let current = |copy: &&Snapshot| copy.changes == self.changes.load(SeqCst) && copy.vouched.elapsed() < TRUST;
+        let current =
+            |copy: &&Snapshot| copy.changes == self.changes.load(SeqCst) && copy.vouched.elapsed() < TRUST;
         copy.as_ref().filter(current).map(|copy| question(&copy.bitmap))
     }
 
@@ -74,14 +80,16 @@ impl Mirror {
             counter.fetch_add(1, SeqCst);
             Ok::<(), SendError>(())
         };
-        let mut connection = primary.dedicated(AsyncConnectionConfig::new().set_push_sender(on_push), true).await?;
+        let mut connection =
+            primary.dedicated(AsyncConnectionConfig::new().set_push_sender(on_push), true).await?;
         cmd("CLIENT").arg("TRACKING").arg("ON").exec_async(&mut connection).await?;
 
         let (changes, vouched) = (self.changes.load(SeqCst), Instant::now());
         let bitmap = self.download(&mut connection).await?;
         *self.copy_mut() = bitmap.map(|bitmap| Snapshot { bitmap, changes, vouched });
         // A primary that has been replaced still answers pings.
-        while self.changes.load(SeqCst) == changes && *self.store.topology().await?.primary_of(key) == primary {
+        while self.changes.load(SeqCst) == changes && *self.store.topology().await?.primary_of(key) == primary
+        {
             let asked = Instant::now();
             cmd("PING").exec_async(&mut connection).await?;
             self.copy_mut().iter_mut().for_each(|copy| copy.vouched = asked);
@@ -99,7 +107,9 @@ impl Mirror {
         let mut bytes = Vec::with_capacity(geometry.bytes() as usize);
         for start in (0..geometry.bytes()).step_by(CHUNK as usize) {
             let end = (start + CHUNK).min(geometry.bytes()) - 1;
-            bytes.extend(cmd("GETRANGE").arg(key).arg(start).arg(end).query_async::<Vec<u8>>(connection).await?);
+            bytes.extend(
+                cmd("GETRANGE").arg(key).arg(start).arg(end).query_async::<Vec<u8>>(connection).await?,
+            );
         }
         Ok(Some(Bitmap::from_bytes(*format, *geometry, bytes)))
     }

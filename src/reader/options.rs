@@ -85,7 +85,11 @@ impl Options {
             (out_of_range(self.redis_timeout), "redis_timeout", range),
             (out_of_range(self.breaker_pause), "breaker_pause", range),
             (self.breaker_failures == 0, "breaker_failures", "must be at least 1"),
-            (sliding.is_some() && layout.null_marker().is_none(), "sliding_marker_life", "needs a null_marker"),
+            (
+                sliding.is_some() && layout.null_marker().is_none(),
+                "sliding_marker_life",
+                "needs a null_marker",
+            ),
             (
                 sliding.is_some_and(|life| life < layout.null_ttl() || life > LONGEST),
                 "sliding_marker_life",

@@ -136,7 +136,9 @@ impl Shared {
     /// Anything but a live value is left to the source to confirm.
     async fn split_answer(&self, request: &Request) -> Option<Answer> {
         let copy = self.hot.random_copy(&request.wanted.key)?;
-        let Held::Value { data, expiry } = self.redis(self.entries.read_key(&copy)).await? else { return None };
+        let Held::Value { data, expiry } = self.redis(self.entries.read_key(&copy)).await? else {
+            return None;
+        };
         Some(self.keep(request, Some(data), expiry, Outcome::Split))
     }
 
@@ -178,7 +180,9 @@ impl Shared {
             Ok(answer) => Ok(self.keep(request, answer.value, None, answer.outcome)),
             Err(error) => {
                 let default = |value| Answer { value: Some(value), outcome: Outcome::Default };
-                self.stale_answer(request).or_else(|| self.options.default_value.clone().map(default)).ok_or(error)
+                self.stale_answer(request)
+                    .or_else(|| self.options.default_value.clone().map(default))
+                    .ok_or(error)
             }
         }
     }
@@ -187,7 +191,9 @@ impl Shared {
     fn keep(&self, request: &Request, value: Option<Bytes>, expiry: Option<i64>, outcome: Outcome) -> Answer {
         let key = &request.wanted.key;
         match &request.remembered {
-            Some(same) if same.value == value && same.expiry == expiry => self.local.confirm(same, request.started),
+            Some(same) if same.value == value && same.expiry == expiry => {
+                self.local.confirm(same, request.started)
+            }
             _ if value.is_none() && self.layout.null_marker().is_none() => self.local.forget(key),
             _ => self.local.remember(key, value.clone(), expiry, request.started, request.generation),
         }

@@ -68,8 +68,10 @@ impl RefreshReport {
 
 impl Findings for RefreshReport {
     fn summary(&self) -> String {
-        let shown = self.counts().into_iter().enumerate().filter(|(place, (_, number))| *place < 2 || *number > 0);
-        let mut parts: Vec<String> = shown.map(|(_, (name, number))| format!("{} {name}", count(number))).collect();
+        let shown =
+            self.counts().into_iter().enumerate().filter(|(place, (_, number))| *place < 2 || *number > 0);
+        let mut parts: Vec<String> =
+            shown.map(|(_, (name, number))| format!("{} {name}", count(number))).collect();
         if self.backlog > 0 {
             let oldest = Period::seconds(self.oldest_overdue_seconds as u64);
             parts.push(format!("{} overdue by up to {oldest}", count(self.backlog)));
@@ -79,7 +81,11 @@ impl Findings for RefreshReport {
 
     fn gauges(&self) -> Vec<Gauge> {
         let mut gauges = vec![
-            Gauge::new("refresh_backlog", "Entries that are past their expiry and not yet rebuilt", self.backlog as f64),
+            Gauge::new(
+                "refresh_backlog",
+                "Entries that are past their expiry and not yet rebuilt",
+                self.backlog as f64,
+            ),
             Gauge::new(
                 "refresh_oldest_overdue_seconds",
                 "How long ago the most overdue entry expired",

@@ -86,7 +86,8 @@ impl VerifyReport {
 
 impl Findings for VerifyReport {
     fn summary(&self) -> String {
-        let shown = self.counts().into_iter().enumerate().filter(|(place, counted)| *place < 3 || counted.2 > 0);
+        let shown =
+            self.counts().into_iter().enumerate().filter(|(place, counted)| *place < 3 || counted.2 > 0);
         let part = |(item, words, number): (&str, &str, u64)| match self.stale_share {
             Some(share) if item == "stale" => format!("{} {words} ({:.2}%)", count(number), share * 100.0),
             _ => format!("{} {words}", count(number)),
@@ -101,7 +102,8 @@ impl Findings for VerifyReport {
             let header = ["Key", "Finding", "Field", "In the cache", "From the database"];
             let rows = self.examples.iter().map(|example| {
                 let values = example.values.iter().flat_map(|values| [&values.cache, &values.database]);
-                let mut row = vec![example.key.as_str(), &example.finding, example.field.as_deref().unwrap_or("")];
+                let mut row =
+                    vec![example.key.as_str(), &example.finding, example.field.as_deref().unwrap_or("")];
                 row.extend(values.map(|value| value.as_deref().unwrap_or("(none)")));
                 row
             });

@@ -68,7 +68,8 @@ fn size(stored: &Stored) -> usize {
 pub fn id_lines(text: &str, arity: usize) -> Result<Vec<Id>, String> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1u64..);
     let parse = |(line, number)| {
-        Id::parse(line, arity).ok_or_else(|| format!("--ids, line {number}: expected a JSON array of {arity} parts"))
+        Id::parse(line, arity)
+            .ok_or_else(|| format!("--ids, line {number}: expected a JSON array of {arity} parts"))
     };
     lines.filter(|(line, _)| !line.is_empty()).map(parse).collect()
 }
@@ -83,9 +84,11 @@ pub async fn scan_ids<'a>(
     parse: impl Fn(&[u8]) -> Option<Id> + Send + 'a,
 ) -> Result<BoxStream<'a, Result<Ids, StoreError>>, StoreError> {
     let pattern: Arc<[u8]> = pattern.into();
-    let (starts, page): (&[u64], _) = if start == 0 { (&[0], PAGE) } else { (&[start.into(), 0], SAMPLE_PAGE) };
+    let (starts, page): (&[u64], _) =
+        if start == 0 { (&[0], PAGE) } else { (&[start.into(), 0], SAMPLE_PAGE) };
     let scans = store.primaries().await?.into_iter().map(|node| {
-        let laps: Vec<_> = starts.iter().map(|&start| pages(node.clone(), pattern.clone(), start, page)).collect();
+        let laps: Vec<_> =
+            starts.iter().map(|&start| pages(node.clone(), pattern.clone(), start, page)).collect();
         stream::iter(laps).flatten()
     });
     let ids_of = move |keys: Vec<Vec<u8>>| {
@@ -96,7 +99,12 @@ pub async fn scan_ids<'a>(
     Ok(stream::select_all(scans).map_ok(ids_of).boxed())
 }
 
-fn pages(node: Node, pattern: Arc<[u8]>, start: u64, page: usize) -> BoxStream<'static, Result<Vec<Vec<u8>>, StoreError>> {
+fn pages(
+    node: Node,
+    pattern: Arc<[u8]>,
+    start: u64,
+    page: usize,
+) -> BoxStream<'static, Result<Vec<Vec<u8>>, StoreError>> {
     let next_page = move |cursor: Option<u64>| {
         let (node, pattern) = (node.clone(), pattern.clone());
         async move {

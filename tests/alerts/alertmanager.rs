@@ -21,13 +21,14 @@ impl Alertmanager {
         let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
         std::fs::write(folder.path().join("alertmanager.yml"), config).unwrap();
         std::fs::write(folder.path().join("web.yml"), web_config).unwrap();
-        let process = Process::spawn(Command::new("prometheus-alertmanager").current_dir(folder.path()).args([
-            "--config.file=alertmanager.yml",
-            "--web.config.file=web.yml",
-            "--storage.path=data",
-            "--cluster.listen-address=",
-            &format!("--web.listen-address=127.0.0.1:{}", port.number()),
-        ]));
+        let process =
+            Process::spawn(Command::new("prometheus-alertmanager").current_dir(folder.path()).args([
+                "--config.file=alertmanager.yml",
+                "--web.config.file=web.yml",
+                "--storage.path=data",
+                "--cluster.listen-address=",
+                &format!("--web.listen-address=127.0.0.1:{}", port.number()),
+            ]));
         Self { _process: process, _folder: folder, port }
     }
 
@@ -42,7 +43,9 @@ fn https_is_accepted_only_with_a_trusted_certificate() {
     let tls = format!("tls_server_config: {{cert_file: {:?}, key_file: {:?}}}", ours.certificate, ours.key);
     let server = Alertmanager::start("route: {receiver: nobody}\nreceivers: [{name: nobody}]", &tls);
     let project = Project::new(&redis.url(), &format!("[channels.oncall]\n{}", server.settings("https")));
-    let test = |trusted: &Certificates| Process::spawn(project.command(&["alert", "test"]).env("SSL_CERT_FILE", &trusted.ca)).wait();
+    let test = |trusted: &Certificates| {
+        Process::spawn(project.command(&["alert", "test"]).env("SSL_CERT_FILE", &trusted.ca)).wait()
+    };
     wait_until("a delivery", || test(&ours).code == 0);
     assert!(test(&strangers).expect_code(1).stdout.contains("certificate"));
 }

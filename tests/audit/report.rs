@@ -18,12 +18,21 @@ fn a_small_keyspace_is_exact_with_no_configuration_and_nothing_is_written() {
     let changes = redis.info_number("rdb_changes_since_last_save");
 
     let report = Project::run_bare(&["run", "audit", "--redis", &redis.url(), "--json"]).success().json();
-    assert_eq!([&report["keys"], &report["estimated"], &report["cliffs"]], [&json!(3501), &json!(false), &json!([])]);
+    assert_eq!(
+        [&report["keys"], &report["estimated"], &report["cliffs"]],
+        [&json!(3501), &json!(false), &json!([])]
+    );
     let products = &report["prefixes"][0];
-    assert_eq!([&products["prefix"], &products["keys"], &products["without_ttl"]], [&json!("product:*"), &json!(3000), &json!(0)]);
+    assert_eq!(
+        [&products["prefix"], &products["keys"], &products["without_ttl"]],
+        [&json!("product:*"), &json!(3000), &json!(0)]
+    );
     assert!((number(&products["bytes"]) / 3000.0 / exact_bytes(&redis, "product:1001") - 1.0).abs() < 0.1);
     assert_eq!(find(&report["prefixes"], "prefix", "user:*:cart")["without_ttl"], 500);
-    assert_eq!([&report["biggest"][0]["key"], &report["biggest"][0]["type"]], ["blob:\\xff\\x1b[2J", "string"]);
+    assert_eq!(
+        [&report["biggest"][0]["key"], &report["biggest"][0]["type"]],
+        ["blob:\\xff\\x1b[2J", "string"]
+    );
     let forecast: f64 = report["forecast"]["keys"].as_array().unwrap().iter().map(number).sum();
     assert_eq!(forecast + number(&report["forecast"]["later"]), 3000.0);
 
@@ -47,25 +56,41 @@ fn a_sample_is_bounded_marked_and_near_the_truth() {
     let report = project.report("audit");
     assert_eq!([&report["examined"], &report["estimated"]], [&json!(10_000), &json!(true)]);
     assert!(redis.calls("pttl") < 10_100);
-    assert!((number(&find(&report["prefixes"], "prefix", "product:*")["keys"]) - 70_000.0).abs() < 3000.0, "{report}");
+    assert!(
+        (number(&find(&report["prefixes"], "prefix", "product:*")["keys"]) - 70_000.0).abs() < 3000.0,
+        "{report}"
+    );
     assert!(project.run(&["run", "audit"]).success().stdout.contains("~ is estimated from 10,000 keys"));
 }
 
 #[test]
 fn a_cluster_is_audited_whole_and_sampled_fairly_despite_hash_tags() {
     let mut cluster = Cluster::start();
-    cluster.owner("{a}").load((0..10_000).map(|id| command(&["SET", &format!("{{a}}:tagged:{id}"), "value"])));
+    cluster
+        .owner("{a}")
+        .load((0..10_000).map(|id| command(&["SET", &format!("{{a}}:tagged:{id}"), "value"])));
     for (shard, node) in cluster.nodes.iter().enumerate() {
         let keys = (0..10_000).map(|id| format!("plain:{id}"));
-        let owned = keys.filter(|key| cacheopsd::drill::server::Cluster::slots_of(shard).contains(&crate::support::slot_of(key)));
+        let owned = keys.filter(|key| {
+            cacheopsd::drill::server::Cluster::slots_of(shard).contains(&crate::support::slot_of(key))
+        });
         node.load(owned.map(|key| command(&["SET", &key, "value"])));
     }
     let exact = project(&cluster.url(), "sample = 'all'");
     let report = exact.report("audit");
-    assert_eq!([&find(&report["prefixes"], "prefix", "plain:*")["keys"], &find(&report["prefixes"], "prefix", "{a}:tagged:*")["keys"]], [10_000; 2]);
+    assert_eq!(
+        [
+            &find(&report["prefixes"], "prefix", "plain:*")["keys"],
+            &find(&report["prefixes"], "prefix", "{a}:tagged:*")["keys"]
+        ],
+        [10_000; 2]
+    );
     find(&report["risks"], "name", "cluster_needs_every_shard");
     let sampled = project(&cluster.url(), "sample = 4000").report("audit");
-    assert!((number(&find(&sampled["prefixes"], "prefix", "plain:*")["keys"]) - 10_000.0).abs() < 1000.0, "{sampled}");
+    assert!(
+        (number(&find(&sampled["prefixes"], "prefix", "plain:*")["keys"]) - 10_000.0).abs() < 1000.0,
+        "{sampled}"
+    );
 
     cluster.nodes.iter().for_each(|node| node.run(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]));
     cluster.nodes[2].stop();
@@ -83,21 +108,31 @@ fn skewed_hashes_get_their_true_size_without_a_walk_in_one_command() {
     }
     redis.run(&["CONFIG", "SET", "slowlog-log-slower-than", "0"]);
     let report = project(&redis.url(), "").report("audit");
-    let sent = format!("{:?}", redis.query::<redis::Value>(&["SLOWLOG", "GET", "10000"])).replace(['"', '\''], "");
+    let sent =
+        format!("{:?}", redis.query::<redis::Value>(&["SLOWLOG", "GET", "10000"])).replace(['"', '\''], "");
     assert!(sent.contains("(SAMPLES), bulk-string(256)") && !sent.contains("(SAMPLES), bulk-string(0)"));
 
-    let error = |key| (number(&find(&report["biggest"], "key", key)["bytes"]) / exact_bytes(&redis, key) - 1.0).abs();
+    let error =
+        |key| (number(&find(&report["biggest"], "key", key)["bytes"]) / exact_bytes(&redis, key) - 1.0).abs();
     assert!(error("medium") < 0.01, "{report}");
     assert_eq!(find(&report["biggest"], "key", "giant")["estimated"], true);
     let may_read = redis.try_query::<()>(&["CLIENT", "NO-TOUCH", "ON"]).is_ok();
     assert!(if may_read { error("giant") < 0.6 } else { redis.calls("hscan") == 0 }, "{report}");
-    assert_eq!(all(&report["risks"], "name").contains(&&json!("blocking_free")), redis.query::<[String; 2]>(&["CONFIG", "GET", "lazyfree-lazy-expire"])[1] == "no");
+    assert_eq!(
+        all(&report["risks"], "name").contains(&&json!("blocking_free")),
+        redis.query::<[String; 2]>(&["CONFIG", "GET", "lazyfree-lazy-expire"])[1] == "no"
+    );
 }
 
 #[test]
 fn no_key_is_heated() {
-    let redis = Redis::with(&["--maxmemory-policy", "allkeys-lfu", "--lfu-log-factor", "0", "--lfu-decay-time", "0"]);
-    fill(&redis, 50, "redis.call('SET', 'product:' .. id, id % 2 == 0 and 'NULL_CACHE' or string.rep('x', 9000))");
+    let redis =
+        Redis::with(&["--maxmemory-policy", "allkeys-lfu", "--lfu-log-factor", "0", "--lfu-decay-time", "0"]);
+    fill(
+        &redis,
+        50,
+        "redis.call('SET', 'product:' .. id, id % 2 == 0 and 'NULL_CACHE' or string.rep('x', 9000))",
+    );
     fill(&redis, 40_000, "redis.call('HSET', 'hash', id, 'small')");
     redis.run(&["RENAME", "hash", "old"]);
     redis.run(&["COPY", "old", "hash"]);
@@ -112,7 +147,11 @@ fn no_key_is_heated() {
 #[test]
 fn envelopes_and_filters_are_meant_to_have_no_ttl() {
     let redis = Redis::start();
-    fill(&redis, 10, "redis.call('MSET', 'logical:' .. id, '{}', 'plain:' .. id, '{}', 'bloom:products', 'bits')");
+    fill(
+        &redis,
+        10,
+        "redis.call('MSET', 'logical:' .. id, '{}', 'plain:' .. id, '{}', 'bloom:products', 'bits')",
+    );
     let project = Project::new(
         &redis.url(),
         "[databases.shop]\nurl = 'sqlite:shop.db'\n\
@@ -133,16 +172,28 @@ fn envelopes_and_filters_are_meant_to_have_no_ttl() {
 #[test]
 fn piles_of_null_markers_and_risky_settings_come_with_remedies() {
     let redis = Redis::with(&["--maxmemory-policy", "volatile-lru", "--save", "3600 1000000"]);
-    fill(&redis, 3000, "redis.call('SET', 'product:' .. id, id > 1000 and 'NULL_CACHE' or string.rep('x', 200), 'EX', 1000 + id)");
+    fill(
+        &redis,
+        3000,
+        "redis.call('SET', 'product:' .. id, id > 1000 and 'NULL_CACHE' or string.rep('x', 200), 'EX', 1000 + id)",
+    );
     fill(&redis, 200, "redis.call('SET', 'null:user:' .. id, '')");
     fill(&redis, 4000, "redis.call('SET', 'views:' .. id, id)");
     let project = project(&redis.url(), "");
     let report = project.report("audit");
     assert_eq!(find(&report["prefixes"], "prefix", "product:*")["null_markers"], 2000);
     assert_eq!(find(&report["prefixes"], "prefix", "views:*")["null_markers"], 0);
-    let expected = ["null_markers", "immortal_null_markers", "no_maxmemory", "little_to_evict", "writes_stop_on_failed_save"];
+    let expected = [
+        "null_markers",
+        "immortal_null_markers",
+        "no_maxmemory",
+        "little_to_evict",
+        "writes_stop_on_failed_save",
+    ];
     assert_eq!(all(&report["risks"], "name"), expected);
-    assert!(find(&report["risks"], "name", "no_maxmemory")["remedy"].as_str().unwrap().contains("Set maxmemory"));
+    assert!(
+        find(&report["risks"], "name", "no_maxmemory")["remedy"].as_str().unwrap().contains("Set maxmemory")
+    );
 
     for [name, value] in [["maxmemory", "1gb"], ["maxmemory-policy", "allkeys-lfu"], ["save", ""]] {
         redis.run(&["CONFIG", "SET", name, value]);
@@ -156,9 +207,17 @@ fn without_memory_and_config_it_reports_the_rest_and_says_what_is_missing() {
     fill(&redis, 100, "redis.call('SET', 'product:' .. id, 'value')");
     let report = project(&redis.add_user("ops", "secret", "~* &* +@all -memory -config"), "").report("audit");
     let products = find(&report["prefixes"], "prefix", "product:*");
-    assert_eq!([&products["keys"], &products["without_ttl"], &products["bytes"]], [&json!(100), &json!(100), &json!(null)]);
+    assert_eq!(
+        [&products["keys"], &products["without_ttl"], &products["bytes"]],
+        [&json!(100), &json!(100), &json!(null)]
+    );
     find(&report["risks"], "name", "noeviction");
-    assert!(["MEMORY is denied", "CONFIG is denied"].iter().all(|note| report["notes"].to_string().contains(note)), "{report}");
+    assert!(
+        ["MEMORY is denied", "CONFIG is denied"]
+            .iter()
+            .all(|note| report["notes"].to_string().contains(note)),
+        "{report}"
+    );
 
     let narrow = project(&redis.add_user("narrow", "secret", "~cacheops:* ~product:1* &* +@all"), "");
     assert!(narrow.run(&["run", "audit"]).expect_code(3).stdout.contains("the ACL hid 88"));
@@ -167,11 +226,17 @@ fn without_memory_and_config_it_reports_the_rest_and_says_what_is_missing() {
 #[test]
 fn the_daemon_exports_a_bounded_number_of_prefixes() {
     let redis = Redis::start();
-    fill(&redis, 2000, "redis.call('SET', 'family' .. string.char(97 + id % 26, 97 + id % 7) .. ':' .. id, 'value')");
+    fill(
+        &redis,
+        2000,
+        "redis.call('SET', 'family' .. string.char(97 + id % 26, 97 + id % 7) .. ':' .. id, 'value')",
+    );
     fill(&redis, 300, "redis.call('SET', 'product:' .. id, 'value')");
     let project = project(&redis.url(), "every = '1h'\ntop = 5");
     let daemon = project.daemon();
-    wait_until("the audit's metrics", || daemon.metric("cacheopsd_prefix_keys", &["prefix=\"product:*\""]) == Some(300.0));
+    wait_until("the audit's metrics", || {
+        daemon.metric("cacheopsd_prefix_keys", &["prefix=\"product:*\""]) == Some(300.0)
+    });
     assert_eq!(daemon.get("/metrics").body.matches("\ncacheopsd_prefix_keys{").count(), 6);
     assert!(daemon.metric("cacheopsd_prefix_keys", &["prefix=\"(others)\""]) > Some(1900.0));
 }

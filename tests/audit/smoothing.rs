@@ -42,8 +42,15 @@ fn five_thousand_keys_due_together_among_two_hundred_thousand_are_found_and_spre
 
     let report = project.report("audit");
     let cliff = &report["cliffs"][0];
-    assert_eq!((report["cliffs"].as_array().unwrap().len(), &cliff["prefix"]), (1, &json!("import:*")), "{report}");
-    assert!((number(&cliff["starts_millis"]) - due as f64).abs() <= 2000.0 && (number(&cliff["keys"]) - 5000.0).abs() < 1800.0);
+    assert_eq!(
+        (report["cliffs"].as_array().unwrap().len(), &cliff["prefix"]),
+        (1, &json!("import:*")),
+        "{report}"
+    );
+    assert!(
+        (number(&cliff["starts_millis"]) - due as f64).abs() <= 2000.0
+            && (number(&cliff["keys"]) - 5000.0).abs() < 1800.0
+    );
     assert_eq!([&cliff["smoothed"], &report["smoothing"]["shortened"]], [5000; 2]);
 
     let spread = expiries(&redis, "import:*");
@@ -66,13 +73,17 @@ fn only_listed_keys_in_the_cliff_change_and_a_dry_run_only_draws() {
 
     let changes = redis.info_number("rdb_changes_since_last_save");
     let drawn = project.run(&["run", "audit", "--dry-run"]).success().stdout;
-    for part in ["< cliff", "Before smoothing, at most", "After smoothing, at most", "not under the listed prefixes"] {
+    for part in
+        ["< cliff", "Before smoothing, at most", "After smoothing, at most", "not under the listed prefixes"]
+    {
         assert!(drawn.contains(part), "{part} in {drawn}");
     }
     assert_eq!(redis.info_number("rdb_changes_since_last_save"), changes);
 
     assert_eq!(project.report("audit")["smoothing"]["shortened"], 1500);
-    for (pattern, keys, millis) in [("other:*", 1000, due), ("import:later:*", 10, due + 60_000), ("import:forever:*", 10, -1)] {
+    for (pattern, keys, millis) in
+        [("other:*", 1000, due), ("import:later:*", 10, due + 60_000), ("import:forever:*", 10, -1)]
+    {
         let found = expiries(&redis, pattern);
         assert!(found.len() == keys && found.iter().all(|found| (found - millis).abs() < 1000), "{pattern}");
     }
@@ -91,13 +102,19 @@ fn a_near_cliff_in_a_cluster_is_spread_over_the_time_that_is_left() {
     let report = project(&cluster.url(), SMOOTH).report("audit");
     assert_eq!(report["smoothing"]["shortened"], 2000);
     let spread: Vec<_> = cluster.nodes.iter().flat_map(|node| expiries(node, "import:*")).collect();
-    assert!(spread.len() > 1700 && busiest_second(&spread) < 25, "{} {}", spread.len(), busiest_second(&spread));
+    assert!(
+        spread.len() > 1700 && busiest_second(&spread) < 25,
+        "{} {}",
+        spread.len(),
+        busiest_second(&spread)
+    );
 }
 
 #[test]
 fn smoothing_needs_plain_prefixes() {
     for prefixes in ["", "prefixes = ['']", "prefixes = ['import:*']"] {
-        let output = project("redis://127.0.0.1", &format!("[smooth]\n{prefixes}")).run(&["check"]).expect_code(78);
+        let output =
+            project("redis://127.0.0.1", &format!("[smooth]\n{prefixes}")).run(&["check"]).expect_code(78);
         assert!(output.text().contains("smooth.prefixes"), "{output:?}");
     }
 }

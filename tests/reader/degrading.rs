@@ -37,7 +37,8 @@ async fn a_frozen_redis_is_left_alone_and_then_tried_again() {
     }
     assert!((1..25).contains(&products.metrics().redis_errors.get()));
     redis.signal(Signal::CONT);
-    eventually("Redis to be used again", async || table.get(&products, 1).await == found("cached", Hit)).await;
+    eventually("Redis to be used again", async || table.get(&products, 1).await == found("cached", Hit))
+        .await;
 }
 
 #[tokio::test]

@@ -6,7 +6,10 @@ use crate::support::{Redis, Signal, eventually};
 use crate::{Table, found, patient, reader_with, store};
 
 fn guava() -> FilterOptions {
-    FilterOptions { item: Some("product:{id}".parse().unwrap()), ..FilterOptions::new("bloom", Format::Guava, 1000, 1e-6) }
+    FilterOptions {
+        item: Some("product:{id}".parse().unwrap()),
+        ..FilterOptions::new("bloom", Format::Guava, 1000, 1e-6)
+    }
 }
 
 /// Stores a filter of the ids below 100, as the bloom job would.
@@ -95,7 +98,8 @@ async fn a_mirror_is_not_trusted_while_the_server_is_silent() {
     publish(&redis, &guava());
     let mut settings = cacheopsd::store::RedisSettings::from_url(&redis.url());
     settings.timeout = "1h".parse().unwrap();
-    let store = cacheopsd::store::Store::new(&settings, ".".as_ref(), cacheopsd::store::Purpose::Application).unwrap();
+    let store = cacheopsd::store::Store::new(&settings, ".".as_ref(), cacheopsd::store::Purpose::Application)
+        .unwrap();
     let mirror = Filter::new(&store, FilterOptions { mirror: true, ..guava() }).unwrap();
     eventually("the mirror", async || mirror.is_mirrored()).await;
     redis.signal(Signal::STOP);

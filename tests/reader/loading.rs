@@ -18,7 +18,8 @@ async fn a_miss_loads_once_and_lifetimes_are_spread() {
         assert_eq!(table.get(&products, id).await, found("tea", Hit));
     }
     assert_eq!(table.loads(), 20);
-    let ttls: HashSet<i64> = redis.keys("*").iter().map(|key| redis.query::<i64>(&["TTL", key]) / 60).collect();
+    let ttls: HashSet<i64> =
+        redis.keys("*").iter().map(|key| redis.query::<i64>(&["TTL", key]) / 60).collect();
     assert!(ttls.len() >= 9 && ttls.iter().all(|minutes| (54..=65).contains(minutes)), "{ttls:?}");
 }
 
@@ -51,7 +52,8 @@ async fn whoever_gets_the_lock_looks_again() {
     let get = table.spawn_get(&products, 1);
     eventually("the lock to be asked for", async || redis.info_number("blocked_clients") == 1).await;
     let mut other = redis.connection();
-    let write = std::thread::spawn(move || crate::support::command(&["SET", "product:1", "theirs"]).exec(&mut other));
+    let write =
+        std::thread::spawn(move || crate::support::command(&["SET", "product:1", "theirs"]).exec(&mut other));
     eventually("the other write to queue", async || redis.info_number("blocked_clients") == 2).await;
     redis.run(&["CLIENT", "UNPAUSE"]);
     write.join().unwrap().unwrap();
@@ -64,7 +66,8 @@ async fn a_loser_never_reports_an_existing_row_as_missing() {
     let redis = Redis::start();
     redis.run(&["SET", "lock:1", "an application that hangs"]);
     let options = Options { lock_wait: Duration::from_millis(30), ..patient() };
-    let (products, table) = (reader_with(&redis.url(), "lock = 'lock:{id}'", options), Table::new(Some("tea")));
+    let (products, table) =
+        (reader_with(&redis.url(), "lock = 'lock:{id}'", options), Table::new(Some("tea")));
     assert_eq!(table.get(&products, 1).await, found("tea", Loaded));
     assert_eq!(products.metrics().lock.timeouts.get(), 1);
     assert_eq!(redis.keys("*"), ["lock:1"]);
@@ -105,7 +108,8 @@ async fn an_invalidation_just_before_the_write_is_noticed_after_it() {
     table.wait_for_loads(1).await;
     redis.run(&["CLIENT", "PAUSE", "60000", "WRITE"]);
     let mut other = redis.connection();
-    let removal = std::thread::spawn(move || crate::support::command(&["DEL", "lock:1", "product:1"]).exec(&mut other));
+    let removal =
+        std::thread::spawn(move || crate::support::command(&["DEL", "lock:1", "product:1"]).exec(&mut other));
     eventually("the removal to queue", async || redis.info_number("blocked_clients") == 1).await;
     table.release();
     eventually("the write to queue", async || redis.info_number("blocked_clients") == 2).await;
@@ -148,7 +152,8 @@ async fn numbered_copies_are_filled_and_removed_together_on_a_cluster() {
         assert_eq!(table.get(&products, 1).await.0.unwrap(), "tea");
     }
     assert_eq!((table.loads(), cluster.keys("*").len()), (1, 10));
-    let expiries: HashSet<_> = cluster.keys("*").iter().map(|key| cluster.query::<i64>(&["TTL", key]) / 10).collect();
+    let expiries: HashSet<_> =
+        cluster.keys("*").iter().map(|key| cluster.query::<i64>(&["TTL", key]) / 10).collect();
     assert!(expiries.len() > 5, "{expiries:?}");
     products.invalidate(1).await.unwrap();
     assert_eq!(cluster.keys("*"), [""; 0]);
@@ -174,7 +179,11 @@ async fn bad_ids_and_settings_are_refused() {
         assert!(matches!(answer, Err(ReadError::BadId(_))));
         assert!(matches!(products.invalidate(id).await, Err(ReadError::BadId(_))));
     }
-    let options = Options { rebuild: Rebuild::Daemon("product".into()), lock_life: Duration::ZERO, ..patient() };
+    let options =
+        Options { rebuild: Rebuild::Daemon("product".into()), lock_life: Duration::ZERO, ..patient() };
     let problems = Reader::new(&store(&redis.url()), &cache("format = 'hash'"), options).err().unwrap().0;
-    assert_eq!(problems.iter().map(|problem| &problem.key).collect::<Vec<_>>(), ["format", "lock_life", "rebuild"]);
+    assert_eq!(
+        problems.iter().map(|problem| &problem.key).collect::<Vec<_>>(),
+        ["format", "lock_life", "rebuild"]
+    );
 }

@@ -6,7 +6,8 @@ use crate::store;
 use crate::support::{PATIENCE, Redis, eventually};
 
 fn owner(servers: &[Redis], life: Duration) -> LockOwner {
-    LockOwner::new(&servers.iter().map(|redis| store(&redis.url())).collect::<Vec<_>>(), "test", life).unwrap()
+    LockOwner::new(&servers.iter().map(|redis| store(&redis.url())).collect::<Vec<_>>(), "test", life)
+        .unwrap()
 }
 
 #[tokio::test]

@@ -8,7 +8,8 @@ use crate::{Table, reader};
 #[tokio::test]
 async fn metrics_count_outcomes_and_pass_promtool() {
     let redis = Redis::start();
-    let (products, idle, table) = (reader(&redis.url(), ""), reader(&redis.url(), ""), Table::new(Some("tea")));
+    let (products, idle, table) =
+        (reader(&redis.url(), ""), reader(&redis.url(), ""), Table::new(Some("tea")));
     for _ in 0..3 {
         table.get(&products, 1).await;
     }
@@ -25,5 +26,7 @@ async fn metrics_count_outcomes_and_pass_promtool() {
     ] {
         assert!(page.lines().any(|written| written == line), "{line} is not in\n{page}");
     }
-    Process::spawn_with_input(Command::new("promtool").args(["check", "metrics"]), page.as_bytes()).wait().success();
+    Process::spawn_with_input(Command::new("promtool").args(["check", "metrics"]), page.as_bytes())
+        .wait()
+        .success();
 }

@@ -20,7 +20,8 @@ fn readers_see_no_expired_envelope_in_a_minute_of_ten_second_lifetimes() {
     let mut reader = shop.redis.connection();
     let mut earliest_expiry = || {
         let values: Vec<String> = reader.mget(&keys).unwrap();
-        let expiry = |value: &String| value.trim_end_matches('}').rsplit(':').next().unwrap().parse::<i64>().unwrap();
+        let expiry =
+            |value: &String| value.trim_end_matches('}').rsplit(':').next().unwrap().parse::<i64>().unwrap();
         values.iter().map(expiry).min().unwrap()
     };
     wait_until("the first pass", || earliest_expiry() > unix_millis());
@@ -31,4 +32,3 @@ fn readers_see_no_expired_envelope_in_a_minute_of_ten_second_lifetimes() {
         thread::sleep(Duration::from_millis(250));
     }
 }
-

@@ -18,7 +18,10 @@ fn only_the_listed_ids_are_created_and_refreshed() {
     shop.redis.run(&["SET", "p:hot:1", &foreign]);
     let list = "SELECT id FROM products WHERE id <= 3 UNION ALL VALUES (99), (NULL), ('hot:1')";
     shop.project.job("top", &format!("kind = 'warmup'\ncache = 'p'\nids = {list:?}"));
-    assert_fields(&shop.refresh("ids_from = 'top'").report("refresh"), json!({ "refreshed": 3, "removed": 0 }));
+    assert_fields(
+        &shop.refresh("ids_from = 'top'").report("refresh"),
+        json!({ "refreshed": 3, "removed": 0 }),
+    );
     assert_eq!(shop.redis.keys("p:*"), ["p:1", "p:2", "p:3", "p:8", "p:hot:1"]);
     assert_eq!([2, 8].map(|id| shop.name(id).unwrap()), ["Product 2", "old"]);
     assert_eq!(shop.redis.get("p:hot:1").unwrap(), foreign);
@@ -30,7 +33,11 @@ fn only_the_listed_ids_are_created_and_refreshed() {
 #[test]
 fn an_invalidation_that_a_new_key_undid_is_put_right() {
     for (on_miss, expected) in [("loads", None), ("not_found", Some("new".to_owned()))] {
-        let shop = Shop::new(Sql::postgres(), 2, &format!("{ENVELOPE}\nquery = {GATED_QUERY:?}\non_miss = '{on_miss}'"));
+        let shop = Shop::new(
+            Sql::postgres(),
+            2,
+            &format!("{ENVELOPE}\nquery = {GATED_QUERY:?}\non_miss = '{on_miss}'"),
+        );
         let gate = Gate::close(&shop.sql);
         let mut run = shop.refresh("ids = 'SELECT id FROM products'").spawn(&["run", "refresh", "--json"]);
         gate.wait_for_a_query();
@@ -129,6 +136,8 @@ fn neither_a_crash_nor_a_rebuild_in_flight_loses_a_request() {
     daemon.kill();
     gate.open();
     assert_eq!(shop.name(2).unwrap(), "old");
-    wait_for("the dead daemon's lease to end", || (shop.project.run(&["run", "refresh"]).code == 0).then_some(()));
+    wait_for("the dead daemon's lease to end", || {
+        (shop.project.run(&["run", "refresh"]).code == 0).then_some(())
+    });
     assert_eq!(shop.name(2).unwrap(), "Product 2");
 }

@@ -43,7 +43,9 @@ impl Shop {
 
     /// Stores envelopes with an outdated name.
     fn fill(&self, ids: impl IntoIterator<Item = u64>, expiry: impl Fn(u64) -> i64) {
-        self.redis.load(ids.into_iter().map(|id| command(&["SET", &format!("p:{id}"), &envelope(id, "old", expiry(id))])));
+        self.redis.load(
+            ids.into_iter().map(|id| command(&["SET", &format!("p:{id}"), &envelope(id, "old", expiry(id))])),
+        );
     }
 
     fn entry(&self, id: u64) -> Option<Value> {
@@ -62,14 +64,16 @@ impl Shop {
 }
 
 fn project(redis_url: &str, sql: &Sql, cache: &str) -> Project {
-    let mut table: toml::Table = format!("key = 'p:{{id}}'\nquery = {QUERY:?}\nttl = '1h'\nsettle = '200ms'").parse().unwrap();
+    let mut table: toml::Table =
+        format!("key = 'p:{{id}}'\nquery = {QUERY:?}\nttl = '1h'\nsettle = '200ms'").parse().unwrap();
     table.extend(cache.parse::<toml::Table>().unwrap());
     let caches = toml::toml! { [caches] p = table };
     Project::new(redis_url, &format!("[databases.shop]\nurl = {:?}\n{caches}", sql.url()))
 }
 
 fn refresh<'a>(project: &'a Project, settings: &str) -> &'a Project {
-    let every = if settings.contains("\nevery") || settings.starts_with("every") { "" } else { "every = '1h'" };
+    let every =
+        if settings.contains("\nevery") || settings.starts_with("every") { "" } else { "every = '1h'" };
     project.job("refresh", &format!("kind = 'refresh'\ncache = 'p'\n{every}\n{settings}"))
 }
 
@@ -99,7 +103,9 @@ impl Gate {
     }
 
     fn wait_for_a_query(&self) {
-        wait_until("a query at the gate", || !self.0.query("SELECT 1 FROM pg_locks WHERE NOT granted").is_empty());
+        wait_until("a query at the gate", || {
+            !self.0.query("SELECT 1 FROM pg_locks WHERE NOT granted").is_empty()
+        });
     }
 
     fn open(self) {

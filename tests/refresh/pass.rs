@@ -16,13 +16,17 @@ fn due_entries_are_rebuilt_with_a_jittered_expiry_on_each_engine() {
         shop.fill(101..=200, |_| started + 9 * 60_000);
         shop.fill(201..=300, |_| started + HOUR);
         let report = shop.refresh("ahead = '10m'").report("refresh");
-        assert_fields(&report, json!({ "refreshed": 200, "removed": 0, "conflicts": 0, "tracked": 300, "backlog": 0 }));
+        assert_fields(
+            &report,
+            json!({ "refreshed": 200, "removed": 0, "conflicts": 0, "tracked": 300, "backlog": 0 }),
+        );
 
         assert_eq!(shop.name(150).unwrap(), "Product 150");
         assert_eq!(shop.name(250).unwrap(), "old");
         assert_eq!(shop.entry(350), None, "an absent key is not created");
         assert_eq!(shop.redis.query::<i64>(&["TTL", "p:1"]), -1);
-        let lifetimes: Vec<i64> = (1..=200).map(|id| shop.entry(id).unwrap()["expiry"].as_i64().unwrap() - started).collect();
+        let lifetimes: Vec<i64> =
+            (1..=200).map(|id| shop.entry(id).unwrap()["expiry"].as_i64().unwrap() - started).collect();
         let (shortest, longest) = (*lifetimes.iter().min().unwrap(), *lifetimes.iter().max().unwrap());
         assert!(shortest >= 55 * 60_000 && longest <= 65 * 60_000 + unix_millis() - started);
         assert!(longest - shortest > 9 * 60_000);
@@ -44,11 +48,20 @@ fn any_spelling_of_an_expiry_is_read_and_all_else_is_left_alone() {
     ];
     (1..).zip(expiries).for_each(|(id, expiry)| set(&format!("p:{id}"), &envelope(id, "old", expiry)));
     let old = envelope(1, "old", 5);
-    let others = [("p:10", "{broken"), ("p:11", &envelope(11, "old", "soon")), ("p:hot:1", &old), ("p:007", &old), ("p:7 ", &old)];
+    let others = [
+        ("p:10", "{broken"),
+        ("p:11", &envelope(11, "old", "soon")),
+        ("p:hot:1", &old),
+        ("p:007", &old),
+        ("p:7 ", &old),
+    ];
     others.iter().for_each(|(key, value)| set(key, value));
     shop.redis.run(&["RPUSH", "p:12", "a"]);
 
-    assert_fields(&shop.refresh("").report("refresh"), json!({ "refreshed": 5, "removed": 0, "unreadable": 3 }));
+    assert_fields(
+        &shop.refresh("").report("refresh"),
+        json!({ "refreshed": 5, "removed": 0, "unreadable": 3 }),
+    );
     for (key, value) in others {
         assert_eq!(shop.redis.get(key).unwrap(), value);
     }
@@ -153,7 +166,9 @@ fn entries_of_another_shape_are_not_overwritten() {
     assert_eq!(shop.name(1).unwrap(), "old");
 
     let unreadable = project(&shop.redis.url(), &shop.sql, &ENVELOPE.replace("'expiry'", "'until'"));
-    assert!(refresh(&unreadable, "").run(&["run", "refresh"]).expect_code(3).text().contains("cannot be read"));
+    assert!(
+        refresh(&unreadable, "").run(&["run", "refresh"]).expect_code(3).text().contains("cannot be read")
+    );
 }
 
 #[test]
@@ -161,14 +176,19 @@ fn every_shard_copy_and_composite_id_is_reached() {
     let (cluster, sql) = (Cluster::start(), Sql::sqlite());
     sql.create_products(60);
     let query = "SELECT id, name, category FROM products WHERE (category, id) IN (:ids)";
-    let cache = format!("{ENVELOPE}\nkey = 'p:{{category}}:{{id}}'\nquery = {query:?}\ncopies = 2\nexclude = ['category']");
+    let cache = format!(
+        "{ENVELOPE}\nkey = 'p:{{category}}:{{id}}'\nquery = {query:?}\ncopies = 2\nexclude = ['category']"
+    );
     let project = project(&cluster.url(), &sql, &cache);
     let keys = |id: u64| [0, 1].map(|copy| format!("p:category-{}:{id}:{copy}", id % 50));
     for id in 1..=50 {
         keys(id).iter().for_each(|key| cluster.run(&["SET", key, &envelope(id, "old", expired(id))]));
     }
     cluster.run(&["SADD", "cacheops:refresh:p", r#"["category-5", 55]"#, "not an array"]);
-    assert_fields(&refresh(&project, "").report("refresh"), json!({ "refreshed": 51, "tracked": 51, "requested": 2 }));
+    assert_fields(
+        &refresh(&project, "").report("refresh"),
+        json!({ "refreshed": 51, "tracked": 51, "requested": 2 }),
+    );
     for key in (1..=50).chain([55]).flat_map(keys) {
         assert!(cluster.get(&key).unwrap().contains("Product"), "{key}");
     }
@@ -177,7 +197,8 @@ fn every_shard_copy_and_composite_id_is_reached() {
 #[test]
 fn reading_expiries_does_not_heat_keys_where_the_server_allows() {
     let mut shop = Shop::new(Sql::sqlite(), 1, ENVELOPE);
-    shop.redis = Redis::with(&["--maxmemory-policy", "allkeys-lfu", "--lfu-log-factor", "0", "--lfu-decay-time", "0"]);
+    shop.redis =
+        Redis::with(&["--maxmemory-policy", "allkeys-lfu", "--lfu-log-factor", "0", "--lfu-decay-time", "0"]);
     shop.project = project(&shop.redis.url(), &shop.sql, ENVELOPE);
     shop.fill([1], |_| unix_millis() + HOUR);
     let heat = || shop.redis.query::<u64>(&["OBJECT", "FREQ", "p:1"]);

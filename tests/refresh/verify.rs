@@ -6,7 +6,8 @@ use crate::support::sql::Sql;
 use crate::support::{Cluster, Project, command, wait_until};
 use crate::{ENVELOPE, GATED_QUERY, Gate, Shop, assert_fields, envelope, project};
 
-const PRICED: &str = "query = 'SELECT id, name, price FROM products WHERE id IN (:ids)'\nnull_marker = 'NULL'";
+const PRICED: &str =
+    "query = 'SELECT id, name, price FROM products WHERE id IN (:ids)'\nnull_marker = 'NULL'";
 
 fn verify<'a>(project: &'a Project, settings: &str) -> &'a Project {
     project.job("verify", &format!("kind = 'verify'\ncache = 'p'\n{settings}"))
@@ -27,7 +28,9 @@ fn spoilt_shop() -> Shop {
     set(&shop, 8, "NULL");
     set(&shop, 31, "NULL");
     shop.redis.run(&["SET", "p:hot:1", "another family"]);
-    shop.sql.execute("UPDATE products SET price = 55.5 WHERE id < 3; UPDATE products SET name = 'Secret' WHERE id = 1");
+    shop.sql.execute(
+        "UPDATE products SET price = 55.5 WHERE id < 3; UPDATE products SET name = 'Secret' WHERE id = 1",
+    );
     shop
 }
 
@@ -60,14 +63,18 @@ fn repair_corrects_them_and_touches_nothing_else() {
     assert_eq!([1, 8].map(|id| shop.name(id).unwrap()), ["Secret", "Product 8"]);
     assert_eq!(shop.redis.get("p:30").unwrap(), "NULL");
     assert_eq!(shop.redis.get("p:3").unwrap(), priced(3));
-    assert_fields(&shop.project.report("verify"), json!({ "checked": 10, "stale": 0, "orphaned": 0, "hiding": 0 }));
+    assert_fields(
+        &shop.project.report("verify"),
+        json!({ "checked": 10, "stale": 0, "orphaned": 0, "hiding": 0 }),
+    );
 }
 
 #[test]
 fn repair_keeps_to_the_removal_budget() {
     let shop = Shop::new(Sql::sqlite(), 0, &format!("{PRICED}\nmax_removals = 2"));
     (1..=5).for_each(|id| set(&shop, id, &priced(id)));
-    let report = verify(&shop.project, "repair = true").run(&["run", "verify", "--json"]).expect_code(3).json();
+    let report =
+        verify(&shop.project, "repair = true").run(&["run", "verify", "--json"]).expect_code(3).json();
     assert_fields(&report, json!({ "orphaned": 5, "repaired": 2 }));
     assert!(report["message"].as_str().unwrap().contains("max_removals"));
 }
@@ -92,17 +99,22 @@ fn an_update_in_flight_is_not_counted() {
 #[test]
 fn it_names_the_setting_that_would_make_the_rendering_match() {
     let shop = Shop::new(Sql::sqlite(), 4, PRICED);
-    let entry = |id: u64, name: &str| json!({ "id": id, "name": name, "price": format!("{id}.90") }).to_string();
+    let entry =
+        |id: u64, name: &str| json!({ "id": id, "name": name, "price": format!("{id}.90") }).to_string();
     (1..=3).for_each(|id| set(&shop, id, &entry(id, &format!("Product {id}"))));
     set(&shop, 4, &entry(4, "old"));
-    let report = verify(&shop.project, "repair = true").run(&["run", "verify", "--json"]).expect_code(3).json();
+    let report =
+        verify(&shop.project, "repair = true").run(&["run", "verify", "--json"]).expect_code(3).json();
     assert_fields(&report, json!({ "stale": 1, "rendered_differently": 3, "repaired": 0 }));
     assert_eq!(shop.name(4).unwrap(), "old", "a repair in the wrong rendering could break the application");
 
     let setting = report["fields"][0]["setting"].as_str().unwrap();
     assert!(verify(&shop.project, "").run(&["run", "verify"]).stdout.contains(setting));
     let advised = project(&shop.redis.url(), &shop.sql, &format!("{PRICED}\n{setting}"));
-    assert_fields(&verify(&advised, "repair = true").report("verify"), json!({ "rendered_differently": 0, "repaired": 1 }));
+    assert_fields(
+        &verify(&advised, "repair = true").report("verify"),
+        json!({ "rendered_differently": 0, "repaired": 1 }),
+    );
     assert_eq!(shop.redis.get("p:4").unwrap().parse::<Value>().unwrap().to_string(), entry(4, "Product 4"));
 }
 
@@ -117,7 +129,11 @@ fn an_empty_cache_is_unknown_and_a_foreign_shape_is_explained() {
 
 #[test]
 fn hashes_copies_and_separate_null_keys_are_compared_and_repaired() {
-    let shop = Shop::new(Sql::sqlite(), 3, "format = 'hash'\ncopies = 2\nnull_marker = '1'\nnull_key = 'null:p:{id}'");
+    let shop = Shop::new(
+        Sql::sqlite(),
+        3,
+        "format = 'hash'\ncopies = 2\nnull_marker = '1'\nnull_key = 'null:p:{id}'",
+    );
     for (key, name) in [("p:1:0", "Product 1"), ("p:1:1", "old")] {
         shop.redis.run(&["HSET", key, "name", name, "id", "1"]);
     }
@@ -134,18 +150,27 @@ fn a_sample_has_its_size_and_draws_on_every_shard() {
     sql.create_products(6000);
     let mut stale = 0;
     for (shard, node) in cluster.primaries().into_iter().enumerate() {
-        let ids = (1..=6000).filter(|id| cluster.index_of_slot(crate::support::slot_of(format!("p:{id}"))) == shard);
-        let entry = |id| json!({ "id": id, "name": if shard == 2 { "old".into() } else { format!("Product {id}") } });
-        let sets: Vec<_> = ids.map(|id| command(&["SET", &format!("p:{id}"), &entry(id).to_string()])).collect();
+        let ids = (1..=6000)
+            .filter(|id| cluster.index_of_slot(crate::support::slot_of(format!("p:{id}"))) == shard);
+        let entry =
+            |id| json!({ "id": id, "name": if shard == 2 { "old".into() } else { format!("Product {id}") } });
+        let sets: Vec<_> =
+            ids.map(|id| command(&["SET", &format!("p:{id}"), &entry(id).to_string()])).collect();
         stale = sets.len();
         node.load(sets);
     }
     let project = project(&cluster.url(), &sql, "");
-    assert_fields(&verify(&project, "sample = 'all'").report("verify"), json!({ "checked": 6000, "stale": stale }));
+    assert_fields(
+        &verify(&project, "sample = 'all'").report("verify"),
+        json!({ "checked": 6000, "stale": stale }),
+    );
     let sampled = verify(&project, "").report("verify");
     assert_eq!(sampled["checked"], 1000);
     assert!((200..=500).contains(&sampled["stale"].as_u64().unwrap()), "{sampled}");
     assert_eq!(project.run(&["run", "verify", "--json", "--limit", "7"]).success().json()["checked"], 7);
-    assert_eq!(project.run_with_input(&["run", "verify", "--json", "--ids", "-"], "1\n2\n").json()["checked"], 2);
+    assert_eq!(
+        project.run_with_input(&["run", "verify", "--json", "--ids", "-"], "1\n2\n").json()["checked"],
+        2
+    );
     verify(&project, "sample = 0").run(&["check"]).expect_code(78);
 }

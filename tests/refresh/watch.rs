@@ -47,8 +47,12 @@ fn concurrent_updates_and_deletes_leave_nothing_stale_and_resurrect_nothing() {
     });
     // It makes the second reads that it owes before it exits.
     daemon.terminate().success();
-    let rows: HashMap<u64, String> =
-        shop.sql.query("SELECT id, name FROM products").into_iter().map(|row| (row[0].parse().unwrap(), row[1].clone())).collect();
+    let rows: HashMap<u64, String> = shop
+        .sql
+        .query("SELECT id, name FROM products")
+        .into_iter()
+        .map(|row| (row[0].parse().unwrap(), row[1].clone()))
+        .collect();
     let cached: Vec<(u64, String)> = (1..=PRODUCTS).filter_map(|id| Some((id, shop.name(id)?))).collect();
     assert!(!cached.is_empty());
     for (id, name) in cached {
@@ -68,7 +72,9 @@ fn it_defers_to_the_applications_lock_and_never_takes_it() {
     writes.psubscribe("__keyspace@0__:lock:*").unwrap();
     let daemon = shop.refresh("").daemon();
     shop.wait_for_name(2, "Product 2");
-    wait_until("tries to be deferred", || daemon.metric("cacheopsd_job_items", &["deferred"]).is_some_and(|tries| tries > 0.0));
+    wait_until("tries to be deferred", || {
+        daemon.metric("cacheopsd_job_items", &["deferred"]).is_some_and(|tries| tries > 0.0)
+    });
     assert_eq!([shop.name(1), shop.name(3)], [Some("old".into()), None]);
     assert_eq!(shop.redis.query::<[String; 2]>(&["MGET", "lock:1", "lock:3"]), ["theirs", "theirs"]);
 
@@ -86,7 +92,9 @@ fn with_the_database_down_old_values_stay_and_their_age_is_a_metric() {
     shop.sql.stop();
     let daemon = shop.refresh("").daemon();
     let metric = |name: &str| daemon.metric(&format!("cacheopsd_refresh_{name}"), &[]);
-    wait_until("the age of the oldest entry", || metric("oldest_overdue_seconds").is_some_and(|age| age >= 3600.0));
+    wait_until("the age of the oldest entry", || {
+        metric("oldest_overdue_seconds").is_some_and(|age| age >= 3600.0)
+    });
     assert_eq!(metric("backlog"), Some(3.0));
     assert_eq!(shop.name(1).unwrap(), "old");
     daemon.wait_for_log("backing off");
@@ -103,7 +111,9 @@ fn the_watch_stops_removing_at_the_budget_and_says_so() {
     let daemon = shop.refresh("").daemon();
     wait_until("the pass to end", || daemon.metric("cacheopsd_job_items", &["tracked"]) == Some(20.0));
     shop.sql.execute("DELETE FROM products WHERE id > 1; UPDATE products SET name = 'alive'");
-    wait_until("status to say so", || shop.project.run(&["status"]).text().contains("14 entries have lost their rows"));
+    wait_until("status to say so", || {
+        shop.project.run(&["status"]).text().contains("14 entries have lost their rows")
+    });
     assert_eq!(shop.redis.keys("p:*").len(), 15);
     shop.wait_for_name(1, "alive");
 }

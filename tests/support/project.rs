@@ -74,7 +74,9 @@ impl Project {
 
     /// The binary with no configuration, and none of the caller's settings, proxies or systemd.
     pub fn bare_command(arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cacheopsd"));
+        // At run time the variable can name another build, such as an installed one.
+        let binary = std::env::var_os("CARGO_BIN_EXE_cacheopsd");
+        let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_cacheopsd").into()));
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
             let is_setting =

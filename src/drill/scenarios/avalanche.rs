@@ -15,7 +15,8 @@ use crate::store::Batch;
 
 const KEYS: u64 = 5000;
 const SECONDS: usize = 4;
-const WARMUP: JobFile = ("warmup", "kind = 'warmup'\ncache = 'plain'\nids = 'SELECT id FROM products WHERE id <= 5000'");
+const WARMUP: JobFile =
+    ("warmup", "kind = 'warmup'\ncache = 'plain'\nids = 'SELECT id FROM products WHERE id <= 5000'");
 
 pub async fn run() -> Result<Comparison, DrillError> {
     let undefended = all_due(UNDEFENDED, "plain", None).await?;
@@ -37,7 +38,11 @@ async fn read_every_key(application: &Application) -> Vec<Served> {
     steady(application, KEYS as u32, (1..=KEYS).cycle().take(KEYS as usize * SECONDS)).await
 }
 
-async fn all_due(defence: &'static str, cache: &str, options: Option<Options>) -> Result<Figures, DrillError> {
+async fn all_due(
+    defence: &'static str,
+    cache: &str,
+    options: Option<Options>,
+) -> Result<Figures, DrillError> {
     let stage = Stage::standalone(MAIN_FILE, &[REFRESH]).await?;
     let cliff = Cliff::before(stage, cache, options, KEYS, Duration::ZERO).await?;
     cliff.measure(defence, read_every_key(&cliff.application)).await

@@ -29,7 +29,11 @@ pub async fn run() -> Result<Comparison, DrillError> {
     })
 }
 
-async fn stampede(defence: &'static str, cache: &str, options: Option<Options>) -> Result<Figures, DrillError> {
+async fn stampede(
+    defence: &'static str,
+    cache: &str,
+    options: Option<Options>,
+) -> Result<Figures, DrillError> {
     let stage = Stage::standalone(MAIN_FILE, &[REFRESH]).await?;
     let cliff = Cliff::before(stage, cache, options, BESTSELLER, QUERY_TIME).await?;
     let traffic = async {

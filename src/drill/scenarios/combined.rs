@@ -16,7 +16,8 @@ const QUERY_TIME: Duration = Duration::from_millis(20);
 
 pub async fn run() -> Result<Comparison, DrillError> {
     let undefended = storm(UNDEFENDED, "plain", None).await?;
-    let defended = storm("filter and refresh", "logical", Some(Options { filter: filter(), ..with_refresh() })).await?;
+    let defended =
+        storm("filter and refresh", "logical", Some(Options { filter: filter(), ..with_refresh() })).await?;
     Ok(Comparison {
         scenario: "combined",
         description: "5,000 requests a second: 10% for absent ids, 20% for one key, the rest for 5,000 keys by\n\

@@ -30,12 +30,20 @@ pub async fn run() -> Result<Comparison, DrillError> {
         scenario: "hot-shard",
         description: "3,000 requests a second to three shards, 90% of them for one key. The defended runs count\n\
                       from when the hotkeys job has found that key and every instance knows.",
-        goals: vec![Goal { goal: "split: 40% of reads or less on the busiest shard", met: split.busiest_shard_share() <= 0.4 }],
+        goals: vec![Goal {
+            goal: "split: 40% of reads or less on the busiest shard",
+            met: split.busiest_shard_share() <= 0.4,
+        }],
         runs: vec![undefended, split, local],
     })
 }
 
-async fn defended(defence: &'static str, stage: &Stage, options: Options, sign: Outcome) -> Result<Figures, DrillError> {
+async fn defended(
+    defence: &'static str,
+    stage: &Stage,
+    options: Options,
+    sign: Outcome,
+) -> Result<Figures, DrillError> {
     let application = Application::start(stage, "plain", Some(options), Duration::ZERO).await?;
     wait_until("the hotkeys job to find the hot key", async || {
         let served = traffic(&application, 1000).await;
@@ -45,12 +53,18 @@ async fn defended(defence: &'static str, stage: &Stage, options: Options, sign: 
     measure(defence, stage, &application).await
 }
 
-async fn measure(defence: &'static str, stage: &Stage, application: &Application) -> Result<Figures, DrillError> {
-    Figures::measure(defence, stage, application, async { Ok(traffic(application, MEASURED_REQUESTS).await) }).await
+async fn measure(
+    defence: &'static str,
+    stage: &Stage,
+    application: &Application,
+) -> Result<Figures, DrillError> {
+    Figures::measure(defence, stage, application, async { Ok(traffic(application, MEASURED_REQUESTS).await) })
+        .await
 }
 
 async fn traffic(application: &Application, requests: usize) -> Vec<Served> {
     let mut random = fastrand::Rng::with_seed(1);
-    let products = (0..requests).map(|_| if random.u8(..10) == 0 { random.u64(1..=KEYS) } else { BESTSELLER });
+    let products =
+        (0..requests).map(|_| if random.u8(..10) == 0 { random.u64(1..=KEYS) } else { BESTSELLER });
     steady(application, PER_SECOND, products).await
 }

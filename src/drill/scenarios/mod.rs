@@ -127,7 +127,8 @@ impl Cliff {
         traffic: impl Future<Output = Vec<Served>>,
     ) -> Result<Figures, DrillError> {
         let Self { stage, application, .. } = self;
-        let is_rebuilt = async || application.is_rebuilt(&stage.store, 1..=self.products, self.due_millis).await;
+        let is_rebuilt =
+            async || application.is_rebuilt(&stage.store, 1..=self.products, self.due_millis).await;
         let run = async {
             let served = traffic.await;
             if self.refreshed {

@@ -22,7 +22,10 @@ pub async fn run() -> Result<Comparison, DrillError> {
         scenario: "penetration",
         description: "10,000 requests for 750 ids that do not exist. The filter holds 10,000 rows and is sized for\n\
                       20,000 at 0.1%; that run has no null markers.",
-        goals: vec![Goal { goal: "filter: 99.9% stopped", met: filtered.queries * 1000 <= filtered.requests }],
+        goals: vec![Goal {
+            goal: "filter: 99.9% stopped",
+            met: filtered.queries * 1000 <= filtered.requests,
+        }],
         runs: vec![undefended, markers, filtered],
     })
 }
@@ -35,6 +38,8 @@ async fn flood(defence: &'static str, cache: &str, options: Option<Options>) -> 
     let application = Application::start(&stage, cache, options, Duration::ZERO).await?;
     let mut random = fastrand::Rng::with_seed(1);
     let products = (0..REQUESTS).map(|_| FIRST_ABSENT_ID + random.u64(..DISTINCT_IDS));
-    Figures::measure(defence, &stage, &application, async { Ok(steady(&application, PER_SECOND, products).await) })
-        .await
+    Figures::measure(defence, &stage, &application, async {
+        Ok(steady(&application, PER_SECOND, products).await)
+    })
+    .await
 }

@@ -29,7 +29,10 @@ pub fn failing(standing: &Standing, now: i64) -> Reading {
             let details = report.message.iter().map(|message| printable(message.as_bytes())).collect();
             Reading {
                 details,
-                ..Reading::measured(1.0, format!("The {what} of job {name} {ended}, on {}", printable(report.host.as_bytes())))
+                ..Reading::measured(
+                    1.0,
+                    format!("The {what} of job {name} {ended}, on {}", printable(report.host.as_bytes())),
+                )
             }
         }
         None if pass.is_none() => Reading::unknown(format!("Job {name} has not run yet")),

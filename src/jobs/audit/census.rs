@@ -104,7 +104,8 @@ impl Census {
     /// The pattern that most of them have.
     pub fn commonest_pattern_in(&self, seconds: &Range<usize>) -> Option<Vec<u8>> {
         let mut patterns = HashMap::<Vec<u8>, u64>::default();
-        self.expiring_in(seconds).for_each(|name| *patterns.entry(self.groups.pattern_of(name)).or_default() += 1);
+        self.expiring_in(seconds)
+            .for_each(|name| *patterns.entry(self.groups.pattern_of(name)).or_default() += 1);
         patterns.into_iter().map(|(pattern, keys)| (keys, pattern)).max().map(|(_, pattern)| pattern)
     }
 }

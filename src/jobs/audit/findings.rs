@@ -35,12 +35,21 @@ impl Findings<'_> {
         (figure as f64 * self.scale).round() as u64
     }
 
-    pub async fn add_prefixes(&self, report: &mut AuditReport, mut groups: Vec<Group<Totals>>, top: usize, conventions: &Conventions<'_>) {
+    pub async fn add_prefixes(
+        &self,
+        report: &mut AuditReport,
+        mut groups: Vec<Group<Totals>>,
+        top: usize,
+        conventions: &Conventions<'_>,
+    ) {
         let has_sizes = self.primaries.iter().all(|primary| primary.tells_sizes);
         if has_sizes {
             groups.sort_by_key(|group| std::cmp::Reverse(group.total.bytes));
         } else {
-            report.notes.push("MEMORY is denied, so sizes are unknown and null markers are told by their names only.".into());
+            report.notes.push(
+                "MEMORY is denied, so sizes are unknown and null markers are told by their names only."
+                    .into(),
+            );
         }
         let rest = groups.split_off(top.min(groups.len())).into_iter().reduce(|mut rest, group| {
             rest.pattern = b"(others)".to_vec();
@@ -51,10 +60,12 @@ impl Findings<'_> {
             rest
         });
 
-        let harmless = Some(&self.pass.services.store).filter(|_| self.primaries.iter().all(|primary| primary.reads_are_harmless));
+        let harmless = Some(&self.pass.services.store)
+            .filter(|_| self.primaries.iter().all(|primary| primary.reads_are_harmless));
         for Group { pattern, keys, total } in groups.into_iter().chain(rest) {
             let markers = total.clues.count(conventions, harmless).await;
-            let markers = Markers { keys: self.scaled(markers.keys), without_ttl: self.scaled(markers.without_ttl) };
+            let markers =
+                Markers { keys: self.scaled(markers.keys), without_ttl: self.scaled(markers.without_ttl) };
             let prefix = Prefix {
                 prefix: printable(&pattern),
                 keys: self.scaled(keys),
@@ -73,8 +84,10 @@ impl Findings<'_> {
     pub async fn add_biggest(&self, report: &mut AuditReport, census: &Census) {
         let mut questions = Batch::with_capacity(census.biggest.len());
         census.biggest.iter().for_each(|big| questions.push(&big.name, cmd("TYPE").arg(&big.name).take()));
-        let kinds = self.pass.services.store.send(questions).await.map(|replies| replies.values).unwrap_or_default();
-        let mut kinds = kinds.into_iter().map(|kind| decode::<Vec<u8>>(kind).ok().filter(|kind| kind != b"none"));
+        let kinds =
+            self.pass.services.store.send(questions).await.map(|replies| replies.values).unwrap_or_default();
+        let mut kinds =
+            kinds.into_iter().map(|kind| decode::<Vec<u8>>(kind).ok().filter(|kind| kind != b"none"));
         for big in &census.biggest {
             report.biggest.push(BigKey {
                 key: printable(&big.name),
@@ -87,7 +100,12 @@ impl Findings<'_> {
     }
 
     /// Returns the seconds of each cliff listed.
-    pub fn add_expiries(&self, report: &mut AuditReport, census: &Census, cliff_keys: u64) -> Vec<Range<usize>> {
+    pub fn add_expiries(
+        &self,
+        report: &mut AuditReport,
+        census: &Census,
+        cliff_keys: u64,
+    ) -> Vec<Range<usize>> {
         let (origin, timeline) = (census.origin, &census.timeline);
         let least_keys = LEAST_EVIDENCE.max((cliff_keys as f64 / self.scale) as u64);
         let mut cliffs = timeline.cliffs(origin.second_of(unix_millis()), least_keys);
@@ -95,20 +113,26 @@ impl Findings<'_> {
         cliffs.truncate(CLIFFS_LISTED);
         cliffs.sort_by_key(|cliff| cliff.start);
         if self.scaled(least_keys) > cliff_keys {
-            report.notes.push(format!("This sample cannot show a cliff of fewer than {} keys.", count(self.scaled(least_keys))));
+            report.notes.push(format!(
+                "This sample cannot show a cliff of fewer than {} keys.",
+                count(self.scaled(least_keys))
+            ));
         }
 
         let end = timeline.usual_end().max(cliffs.last().map_or(0, |cliff| cliff.end));
         report.forecast = timeline.forecast(origin, 0..end, self.scale);
         for seconds in &cliffs {
-            let (starts_millis, keys) = (origin.millis_of(seconds.start), self.scaled(timeline.keys_in(seconds.clone())));
+            let (starts_millis, keys) =
+                (origin.millis_of(seconds.start), self.scaled(timeline.keys_in(seconds.clone())));
             report.cliffs.push(Cliff {
                 at: timestamp(starts_millis),
                 starts_millis,
                 seconds: seconds.len() as u64,
                 keys,
                 share: keys as f64 / report.keys.max(keys) as f64,
-                prefix: census.commonest_pattern_in(seconds).map_or("*".into(), |pattern| printable(&pattern)),
+                prefix: census
+                    .commonest_pattern_in(seconds)
+                    .map_or("*".into(), |pattern| printable(&pattern)),
                 smoothed: 0,
             });
         }
@@ -116,16 +140,25 @@ impl Findings<'_> {
     }
 
     pub async fn add_settings(&self, report: &mut AuditReport) {
-        let servers = join_all(self.primaries.iter().map(|primary| ServerSettings::read(&primary.node))).await;
+        let servers =
+            join_all(self.primaries.iter().map(|primary| ServerSettings::read(&primary.node))).await;
         report.notes.extend(servers.iter().find_map(ServerSettings::gap).map(str::to_owned));
         report.risks.extend(risks::of_settings(&servers, report));
     }
 
     /// Returns what went wrong.
-    pub async fn smooth(&self, report: &mut AuditReport, census: &Census, cliffs: &[Range<usize>], settings: &SmoothSettings) -> Vec<String> {
+    pub async fn smooth(
+        &self,
+        report: &mut AuditReport,
+        census: &Census,
+        cliffs: &[Range<usize>],
+        settings: &SmoothSettings,
+    ) -> Vec<String> {
         let mut chosen = Vec::new();
         for (index, seconds) in cliffs.iter().enumerate() {
-            let (listed, all) = census.expiring_in(seconds).fold((0, 0), |(listed, all), key| (listed + u64::from(settings.prefixes.cover(key)), all + 1));
+            let (listed, all) = census.expiring_in(seconds).fold((0, 0), |(listed, all), key| {
+                (listed + u64::from(settings.prefixes.cover(key)), all + 1)
+            });
             let why_not = if 10 * listed < all {
                 "its keys are not under the listed prefixes".to_owned()
             } else if 2 * seconds.len() as u64 > settings.spread.0.as_secs() {
@@ -135,7 +168,9 @@ impl Findings<'_> {
                 chosen.push(index);
                 continue;
             };
-            report.notes.push(format!("The cliff at {} is not smoothed: {why_not}.", report.cliffs[index].at));
+            report
+                .notes
+                .push(format!("The cliff at {} is not smoothed: {why_not}.", report.cliffs[index].at));
         }
         if chosen.is_empty() {
             return Vec::new();
@@ -143,10 +178,14 @@ impl Findings<'_> {
 
         // A cliff's first and last second may be too thin to have counted, the more so in a sample.
         let margin = 1 + usize::from(report.estimated);
-        let widened = chosen.iter().map(|&index| cliffs[index].start.saturating_sub(margin)..cliffs[index].end + margin);
+        let widened = chosen
+            .iter()
+            .map(|&index| cliffs[index].start.saturating_sub(margin)..cliffs[index].end + margin);
         let nodes: Vec<_> = self.primaries.iter().map(|primary| primary.node.clone()).collect();
         let smoothed = smoothing::smooth(self.pass, &nodes, settings, census.origin, widened.collect()).await;
-        for (index, shortened) in chosen.into_iter().zip(smoothed.shortened).filter(|_| !self.pass.options.writes_nothing()) {
+        for (index, shortened) in
+            chosen.into_iter().zip(smoothed.shortened).filter(|_| !self.pass.options.writes_nothing())
+        {
             report.cliffs[index].smoothed = shortened;
         }
         report.smoothing = Some(smoothed.report);

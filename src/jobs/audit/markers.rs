@@ -54,7 +54,9 @@ impl<'a> Conventions<'a> {
     /// Whether a tiny value under this key cannot be an entry.
     fn holds_objects_or_markers(&self, key: &[u8]) -> bool {
         self.layouts.iter().any(|layout| {
-            layout.null_marker().is_some() && layout.settings().format != Format::Raw && layout.parse_key(key, &[]).is_some()
+            layout.null_marker().is_some()
+                && layout.settings().format != Format::Raw
+                && layout.parse_key(key, &[]).is_some()
         })
     }
 }
@@ -128,7 +130,9 @@ impl Clues {
         let (mut read, mut markers) = (0, 0);
         for reply in store.send(batch).await.ok()?.values {
             match decode::<Option<Vec<u8>>>(reply) {
-                Ok(Some(value)) => (read, markers) = (read + 1, markers + u32::from(conventions.is_marker_value(&value))),
+                Ok(Some(value)) => {
+                    (read, markers) = (read + 1, markers + u32::from(conventions.is_marker_value(&value)))
+                }
                 Err(error) if !error.is_refusal() => read += 1,
                 _ => {}
             }

@@ -98,7 +98,15 @@ impl Job for Audit {
         commands.extend(self.0.smooth.as_ref().map(|_| "pexpire"));
         Needs {
             commands,
-            optional_commands: vec!["info", "memory|usage", "config|get", "client|no-touch", "get", "hlen", "hscan"],
+            optional_commands: vec![
+                "info",
+                "memory|usage",
+                "config|get",
+                "client|no-touch",
+                "get",
+                "hlen",
+                "hscan",
+            ],
             keys: vec![b"*".to_vec()],
             ..Needs::default()
         }

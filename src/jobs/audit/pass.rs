@@ -42,7 +42,8 @@ impl Primary {
         probes.cmd("MEMORY").arg("USAGE").arg(own_key).cmd("CLIENT").arg("NO-TOUCH").arg("ON");
         let allowed = |reply: Value| !decode::<()>(reply).is_err_and(|error| error.is_refusal());
         let mut replies = node.pipeline(&probes).await?.into_iter();
-        let (tells_sizes, reads_are_harmless) = (replies.next().is_some_and(allowed), replies.next() == Some(Value::Okay));
+        let (tells_sizes, reads_are_harmless) =
+            (replies.next().is_some_and(allowed), replies.next() == Some(Value::Okay));
         Ok(Self { node: node.clone(), keys, tells_sizes, reads_are_harmless })
     }
 }
@@ -54,7 +55,10 @@ pub async fn run(settings: &Settings, sample: Option<u64>, pass: &Pass) -> Resul
         Primary::ask(&shard.primary, &store.own_key_in_slot("probe", *shard.slots[0].start())).await
     }));
     let (mut primaries, mut errors) = (Vec::new(), Vec::new());
-    asked.await.into_iter().for_each(|asked| asked.map_or_else(|error| errors.push(error), |primary| primaries.push(primary)));
+    asked
+        .await
+        .into_iter()
+        .for_each(|asked| asked.map_or_else(|error| errors.push(error), |primary| primaries.push(primary)));
     if primaries.is_empty() {
         return Err(errors.remove(0).into());
     }
@@ -66,11 +70,12 @@ pub async fn run(settings: &Settings, sample: Option<u64>, pass: &Pass) -> Resul
     let conventions = Conventions::of(&pass.services);
     let census = Mutex::new(Census::new(Origin::at(unix_millis()), settings.top));
     let surveys = join_all(primaries.iter().map(|primary| {
-        let choice = match sample.map(|sample| (sample as f64 * primary.keys as f64 / keys as f64).round() as u64) {
-            None => Choice::All,
-            Some(quota) if topology.is_cluster() => Choice::Random(quota),
-            Some(quota) => Choice::First(quota),
-        };
+        let choice =
+            match sample.map(|sample| (sample as f64 * primary.keys as f64 / keys as f64).round() as u64) {
+                None => Choice::All,
+                Some(quota) if topology.is_cluster() => Choice::Random(quota),
+                Some(quota) => Choice::First(quota),
+            };
         let reading = Reading { is_harmless: primary.reads_are_harmless, deadline };
         survey(Walk::new(&primary.node, choice, primary.tells_sizes), reading, pass, &conventions, &census)
     }));
@@ -82,13 +87,19 @@ pub async fn run(settings: &Settings, sample: Option<u64>, pass: &Pass) -> Resul
         return Err(errors.remove(0).into());
     }
 
-    let mut faults: Vec<String> = errors.iter().map(|error| format!("not every key was seen: {error}")).collect();
+    let mut faults: Vec<String> =
+        errors.iter().map(|error| format!("not every key was seen: {error}")).collect();
     if census.denied > 0 {
         faults.push(format!("the ACL hid {} of the keys that were looked at", count(census.denied)));
     }
     let seen = census.examined + census.denied;
     let scale = if estimated { keys as f64 / seen.max(1) as f64 } else { 1.0 };
-    let mut report = AuditReport { keys: if estimated { keys } else { seen }, examined: census.examined, estimated, ..AuditReport::default() };
+    let mut report = AuditReport {
+        keys: if estimated { keys } else { seen },
+        examined: census.examined,
+        estimated,
+        ..AuditReport::default()
+    };
     let findings = Findings { pass, primaries: &primaries, scale };
     findings.add_prefixes(&mut report, census.groups.take(), settings.top, &conventions).await;
     findings.add_biggest(&mut report, &census).await;
@@ -101,23 +112,41 @@ pub async fn run(settings: &Settings, sample: Option<u64>, pass: &Pass) -> Resul
     faults.extend(pass.stop.is_cancelled().then(|| "stopped before the end".to_owned()));
     Ok(match faults.join("; ") {
         why if why.is_empty() => Ended::ok(report),
-        why if pass.stop.is_cancelled() || errors.iter().any(StoreError::is_transient) => Ended::interrupted(report, why),
+        why if pass.stop.is_cancelled() || errors.iter().any(StoreError::is_transient) => {
+            Ended::interrupted(report, why)
+        }
         why => Ended::partial(report, why),
     })
 }
 
-async fn survey(mut walk: Walk<'_>, reading: Reading, pass: &Pass, conventions: &Conventions<'_>, census: &Mutex<Census>) -> Result<(), StoreError> {
+async fn survey(
+    mut walk: Walk<'_>,
+    reading: Reading,
+    pass: &Pass,
+    conventions: &Conventions<'_>,
+    census: &Mutex<Census>,
+) -> Result<(), StoreError> {
     let node = walk.node;
     let mut next = walk.next_page().await?;
     while let Some(mut page) = next {
-        let Some(details) = pass.stop.run_until_cancelled(sizes::refine(&mut walk, &mut page.keys, reading)).await else { break };
+        let Some(details) =
+            pass.stop.run_until_cancelled(sizes::refine(&mut walk, &mut page.keys, reading)).await
+        else {
+            break;
+        };
         let details = details?;
         pass.progress.advance(page.keys.len() as u64);
         let fetch = async { if reading.is_late() { Ok(None) } else { walk.next_page().await } };
         // One page is added up while the server works on the next.
-        let add = async { census.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).add(node.name(), page, details, conventions) };
+        let add = async {
+            census.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).add(
+                node.name(),
+                page,
+                details,
+                conventions,
+            )
+        };
         next = join(fetch, add).await.0?;
     }
     Ok(())
 }
-

@@ -36,8 +36,14 @@ impl ServerSettings {
         let mut questions = redis::pipe();
         SETTINGS.iter().for_each(|name| _ = questions.add_command(cmd("CONFIG").arg("GET").arg(name).take()));
         let replies = node.pipeline(&questions).await.unwrap_or_default();
-        let config = replies.into_iter().flat_map(|reply| decode::<HashMap<String, String>>(reply).unwrap_or_default());
-        Self { node: node.name().to_owned(), config: config.collect(), info: node.info("memory cluster").await.unwrap_or_default() }
+        let config = replies
+            .into_iter()
+            .flat_map(|reply| decode::<HashMap<String, String>>(reply).unwrap_or_default());
+        Self {
+            node: node.name().to_owned(),
+            config: config.collect(),
+            info: node.info("memory cluster").await.unwrap_or_default(),
+        }
     }
 
     /// What could not be checked.
@@ -65,8 +71,10 @@ fn risk(name: &str, problem: String, remedy: &str) -> Risk {
 pub fn of_settings(servers: &[ServerSettings], report: &AuditReport) -> Vec<Risk> {
     let mut risks = Vec::new();
     let mut check = |name, applies: &dyn Fn(&ServerSettings) -> bool, problem: &str, remedy| {
-        let nodes: Vec<&str> = servers.iter().filter(|server| applies(server)).map(|server| &*server.node).collect();
-        let place = if nodes.len() == servers.len() { String::new() } else { format!(" (on {})", nodes.join(", ")) };
+        let nodes: Vec<&str> =
+            servers.iter().filter(|server| applies(server)).map(|server| &*server.node).collect();
+        let place =
+            if nodes.len() == servers.len() { String::new() } else { format!(" (on {})", nodes.join(", ")) };
         if !nodes.is_empty() {
             risks.push(risk(name, format!("{problem}{place}."), remedy));
         }
@@ -85,22 +93,34 @@ pub fn of_settings(servers: &[ServerSettings], report: &AuditReport) -> Vec<Risk
     );
     check(
         "little_to_evict",
-        &|server| 2 * report.without_ttl > report.keys && server.get("maxmemory-policy").is_some_and(|policy| policy.starts_with("volatile")),
+        &|server| {
+            2 * report.without_ttl > report.keys
+                && server.get("maxmemory-policy").is_some_and(|policy| policy.starts_with("volatile"))
+        },
         "maxmemory-policy evicts only keys with a TTL and most keys have none, so they push out the rest and then writes fail",
         "Give those keys a TTL, or use allkeys-lfu.",
     );
     let is_collection = |kind: &Option<String>| kind.as_deref().is_some_and(|kind| kind != "string");
-    if let Some(key) = report.biggest.iter().find(|key| key.bytes >= SLOW_TO_FREE_BYTES && is_collection(&key.kind)) {
+    if let Some(key) =
+        report.biggest.iter().find(|key| key.bytes >= SLOW_TO_FREE_BYTES && is_collection(&key.kind))
+    {
         check(
             "blocking_free",
             &|server| server.is("lazyfree-lazy-eviction", "no") || server.is("lazyfree-lazy-expire", "no"),
-            &format!("{} takes {}, and the server stops while it frees such a key", key.key, bytes(key.bytes)),
+            &format!(
+                "{} takes {}, and the server stops while it frees such a key",
+                key.key,
+                bytes(key.bytes)
+            ),
             "Set lazyfree-lazy-eviction and lazyfree-lazy-expire to yes, and delete with UNLINK.",
         );
     }
     check(
         "writes_stop_on_failed_save",
-        &|server| server.is("stop-writes-on-bgsave-error", "yes") && server.get("save").is_some_and(|save| !save.is_empty()),
+        &|server| {
+            server.is("stop-writes-on-bgsave-error", "yes")
+                && server.get("save").is_some_and(|save| !save.is_empty())
+        },
         "a snapshot that fails, as on a full disk, makes the server refuse writes and invalidations",
         "Set stop-writes-on-bgsave-error to no.",
     );
@@ -116,7 +136,11 @@ pub fn of_settings(servers: &[ServerSettings], report: &AuditReport) -> Vec<Risk
 /// `markers` is scaled, as `prefix` is.
 pub fn of_markers(prefix: &Prefix, markers: Markers) -> Option<Risk> {
     if markers.without_ttl >= PILE_OF_IMMORTAL_MARKERS {
-        let problem = format!("about {} null markers under {} never expire.", count(markers.without_ttl), prefix.prefix);
+        let problem = format!(
+            "about {} null markers under {} never expire.",
+            count(markers.without_ttl),
+            prefix.prefix
+        );
         let remedy = "Write null markers with a TTL of a minute or so; these hide rows that are added later.";
         return Some(risk("immortal_null_markers", problem, remedy));
     }

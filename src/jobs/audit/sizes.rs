@@ -41,7 +41,11 @@ impl Reading {
 }
 
 /// Corrects the sizes that may be extrapolated. Returns a detail for each key.
-pub async fn refine(walk: &mut Walk<'_>, keys: &mut [Key], reading: Reading) -> Result<Vec<Detail>, StoreError> {
+pub async fn refine(
+    walk: &mut Walk<'_>,
+    keys: &mut [Key],
+    reading: Reading,
+) -> Result<Vec<Detail>, StoreError> {
     let mut details = vec![Detail::default(); keys.len()];
     let doubtful: Vec<usize> = (0..keys.len()).filter(|&at| keys[at].bytes > Some(EXACT_AT_FIRST)).collect();
     let kinds = walk.ask(doubtful.iter().map(|&at| command(&[b"TYPE", &keys[at].name]))).await?;
@@ -64,7 +68,9 @@ pub async fn refine(walk: &mut Walk<'_>, keys: &mut [Key], reading: Reading) -> 
         });
         let group;
         (group, rest) = rest.split_at(fits.count().max(1));
-        let measure = |&at: &usize| cmd("MEMORY").arg("USAGE").arg(&keys[at].name).arg("SAMPLES").arg(MOST_SAMPLES).take();
+        let measure = |&at: &usize| {
+            cmd("MEMORY").arg("USAGE").arg(&keys[at].name).arg("SAMPLES").arg(MOST_SAMPLES).take()
+        };
         for (&at, reply) in group.iter().zip(walk.ask(group.iter().map(measure)).await?) {
             let (key, detail) = (&mut keys[at], &mut details[at]);
             let Ok(bytes) = decode::<u64>(reply) else { continue };
@@ -83,7 +89,12 @@ fn most_elements(bytes: Option<u64>) -> u64 {
 }
 
 /// Reads a hash that has too many fields for MEMORY USAGE, and holds the estimate to its contents.
-async fn check_hash(walk: &mut Walk<'_>, key: &mut Key, detail: &mut Detail, reading: Reading) -> Result<(), StoreError> {
+async fn check_hash(
+    walk: &mut Walk<'_>,
+    key: &mut Key,
+    detail: &mut Detail,
+    reading: Reading,
+) -> Result<(), StoreError> {
     let length = walk.ask(once(command(&[b"HLEN", &key.name]))).await?.pop().unwrap_or_default();
     let Ok(fields) = decode::<u64>(length) else { return Ok(()) };
     detail.estimated = fields > MOST_SAMPLES;
@@ -97,7 +108,9 @@ async fn check_hash(walk: &mut Walk<'_>, key: &mut Key, detail: &mut Detail, rea
         cursor = next;
         if cursor == 0 {
             // The bounds are the least and the most that a server adds to the contents.
-            key.bytes = key.bytes.map(|bytes| bytes.clamp(contents + 16 * fields, contents + contents / 4 + 100 * fields));
+            key.bytes = key
+                .bytes
+                .map(|bytes| bytes.clamp(contents + 16 * fields, contents + contents / 4 + 100 * fields));
             break;
         }
     }

@@ -62,7 +62,13 @@ pub struct Smoothed {
 }
 
 /// Goes through every key under the prefixes, since the cliffs may be known from a sample only.
-pub async fn smooth(pass: &Pass, nodes: &[Node], settings: &SmoothSettings, origin: Origin, cliffs: Vec<Range<usize>>) -> Smoothed {
+pub async fn smooth(
+    pass: &Pass,
+    nodes: &[Node],
+    settings: &SmoothSettings,
+    origin: Origin,
+    cliffs: Vec<Range<usize>>,
+) -> Smoothed {
     let plan = Mutex::new(Plan::new(origin, settings.spread.0.as_millis() as i64, cliffs));
     let outcomes = join_all(nodes.iter().map(|node| smooth_node(pass, node, settings, &plan))).await;
     let plan = plan.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -79,7 +85,12 @@ pub async fn smooth(pass: &Pass, nodes: &[Node], settings: &SmoothSettings, orig
     Smoothed { report, shortened, faults: faults.collect() }
 }
 
-async fn smooth_node(pass: &Pass, node: &Node, settings: &SmoothSettings, plan: &Mutex<Plan>) -> Result<(), StoreError> {
+async fn smooth_node(
+    pass: &Pass,
+    node: &Node,
+    settings: &SmoothSettings,
+    plan: &Mutex<Plan>,
+) -> Result<(), StoreError> {
     let store = &pass.services.store;
     let plan = || plan.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let accepts = |key: &[u8]| settings.prefixes.cover(key) && !key.starts_with(store.namespace().as_bytes());
@@ -93,7 +104,9 @@ async fn smooth_node(pass: &Pass, node: &Node, settings: &SmoothSettings, plan: 
         let mut done = vec![true; moves.len()];
         if !pass.options.writes_nothing() && !moves.is_empty() {
             let (mut batch, started) = (Batch::with_capacity(moves.len()), Instant::now());
-            moves.iter().for_each(|key| batch.push_script(&SHORTEN, &[&key.key], (key.seen_millis, key.wanted_millis)));
+            moves.iter().for_each(|key| {
+                batch.push_script(&SHORTEN, &[&key.key], (key.seen_millis, key.wanted_millis))
+            });
             done = store.send(batch).await?.decode()?;
             walk.pace.rest_after_extra(COMMANDS_A_KEY * moves.len(), started.elapsed()).await;
         }
@@ -105,12 +118,16 @@ async fn smooth_node(pass: &Pass, node: &Node, settings: &SmoothSettings, plan: 
 
 impl Plan {
     fn new(origin: Origin, spread_millis: i64, cliffs: Vec<Range<usize>>) -> Self {
-        let first = cliffs.first().map_or(0, |cliff| cliff.start).saturating_sub(spread_millis as usize / 1000);
+        let first =
+            cliffs.first().map_or(0, |cliff| cliff.start).saturating_sub(spread_millis as usize / 1000);
         Self {
             origin,
             spread_millis,
             shown: first..cliffs.last().map_or(0, |cliff| cliff.end),
-            targets: cliffs.into_iter().map(|seconds| Target { seconds, position: 0.0, shortened: 0 }).collect(),
+            targets: cliffs
+                .into_iter()
+                .map(|seconds| Target { seconds, position: 0.0, shortened: 0 })
+                .collect(),
             before: Timeline::from(first),
             after: Timeline::from(first),
             left_alone: 0,
@@ -120,7 +137,9 @@ impl Plan {
     fn decide(&mut self, page: Page) -> Vec<Move> {
         let mut moves = Vec::new();
         for key in page.keys {
-            let Some(seen_millis) = key.millis_left.and_then(|left| i64::try_from(left).ok()) else { continue };
+            let Some(seen_millis) = key.millis_left.and_then(|left| i64::try_from(left).ok()) else {
+                continue;
+            };
             let second = self.origin.second_of(page.at_millis.saturating_add(seen_millis));
             if !self.shown.contains(&second) {
                 continue;
@@ -149,7 +168,8 @@ impl Plan {
     fn settle(&mut self, key: &Move, at_millis: i64, done: bool) {
         self.targets[key.target].shortened += u64::from(done);
         self.left_alone += u64::from(!done);
-        self.after.add(self.origin.second_of(at_millis + if done { key.wanted_millis } else { key.seen_millis }));
+        self.after
+            .add(self.origin.second_of(at_millis + if done { key.wanted_millis } else { key.seen_millis }));
     }
 }
 
@@ -163,9 +183,13 @@ mod tests {
     use crate::store::{Purpose, RedisSettings, Store};
 
     fn new_lives(cliff_second: usize) -> Vec<i64> {
-        let mut plan = Plan::new(Origin::at(0), 600_000, std::iter::once(cliff_second..cliff_second + 1).collect());
+        let mut plan =
+            Plan::new(Origin::at(0), 600_000, std::iter::once(cliff_second..cliff_second + 1).collect());
         let key = Key { millis_left: Some(cliff_second as u64 * 1000), ..Key::default() };
-        plan.decide(Page { keys: vec![key; 5000], ..Page::default() }).iter().map(|key| key.wanted_millis).collect()
+        plan.decide(Page { keys: vec![key; 5000], ..Page::default() })
+            .iter()
+            .map(|key| key.wanted_millis)
+            .collect()
     }
 
     #[test]
@@ -182,7 +206,8 @@ mod tests {
     #[tokio::test]
     async fn a_key_that_changed_after_it_was_seen_is_left_alone() {
         let server = Server::start(&[]).unwrap();
-        let store = Store::new(&RedisSettings::from_url(&server.url()), Path::new("/"), Purpose::Maintenance).unwrap();
+        let store = Store::new(&RedisSettings::from_url(&server.url()), Path::new("/"), Purpose::Maintenance)
+            .unwrap();
         let mut connection = server.connect().unwrap();
         for (meanwhile, shortened, left) in [
             ("PEXPIRE key 500000", true, 1..=100_000),
@@ -191,10 +216,18 @@ mod tests {
             ("SET key rewritten", false, -1..=-1),
             ("DEL key", false, -2..=-2),
         ] {
-            let mut send = |words: &str| redis::Cmd::new().arg(words.split(' ').collect::<Vec<_>>()).query(&mut connection);
+            let mut send = |words: &str| {
+                redis::Cmd::new().arg(words.split(' ').collect::<Vec<_>>()).query(&mut connection)
+            };
             send("SET key value").and_then(|_: redis::Value| send(meanwhile)).unwrap();
-            assert_eq!(store.eval::<bool, _>(&SHORTEN, &["key"], (500_000, 100_000)).await.unwrap(), shortened);
-            assert!(matches!(send("PTTL key"), Ok(redis::Value::Int(found)) if left.contains(&found)), "{meanwhile}");
+            assert_eq!(
+                store.eval::<bool, _>(&SHORTEN, &["key"], (500_000, 100_000)).await.unwrap(),
+                shortened
+            );
+            assert!(
+                matches!(send("PTTL key"), Ok(redis::Value::Int(found)) if left.contains(&found)),
+                "{meanwhile}"
+            );
         }
     }
 }

@@ -12,7 +12,8 @@ const STEEPNESS: f64 = 5.0;
 const LEAST_SURROUNDINGS: usize = 30;
 const GAP_WITHIN_A_CLIFF: usize = 2;
 const PERIODS_DRAWN: usize = 24;
-const ROUND_PERIODS: [usize; 17] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 172_800];
+const ROUND_PERIODS: [usize; 17] =
+    [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 172_800];
 
 /// The moment from which seconds are counted.
 #[derive(Debug, Clone, Copy)]
@@ -84,7 +85,11 @@ impl Timeline {
         let fitting = ROUND_PERIODS.into_iter().find(|period| period * PERIODS_DRAWN >= seconds.len());
         let period = fitting.unwrap_or(seconds.len());
         let scaled = |keys: u64| (keys as f64 * scale).round() as u64;
-        let keys: Vec<_> = seconds.clone().step_by(period).map(|start| scaled(self.keys_in(start..start + period))).collect();
+        let keys: Vec<_> = seconds
+            .clone()
+            .step_by(period)
+            .map(|start| scaled(self.keys_in(start..start + period)))
+            .collect();
         Forecast {
             from_millis: origin.millis_of(0),
             skipped_seconds: seconds.start as u64,
@@ -99,7 +104,8 @@ impl Timeline {
     pub fn cliffs(&self, now: usize, least_keys: u64) -> Vec<Range<usize>> {
         let density = |seconds: Range<usize>| self.keys_in(seconds.clone()) as f64 / seconds.len() as f64;
         let mut found = Vec::new();
-        for (start, _) in (self.first..).zip(&self.seconds).filter(|(start, keys)| **keys > 0 && *start > now) {
+        for (start, _) in (self.first..).zip(&self.seconds).filter(|(start, keys)| **keys > 0 && *start > now)
+        {
             let mut keys = 0;
             for (narrower, width) in [0].into_iter().chain(WINDOWS).zip(WINDOWS) {
                 keys += self.keys_in(start + narrower..start + width);
@@ -108,7 +114,9 @@ impl Timeline {
                 }
                 let (inside, around) = (keys as f64 / width as f64, (4 * width).max(LEAST_SURROUNDINGS));
                 let stands_out = |side| inside >= STEEPNESS * density(side);
-                if stands_out(start.saturating_sub(around).max(now)..start) && stands_out(start + width..start + width + around) {
+                if stands_out(start.saturating_sub(around).max(now)..start)
+                    && stands_out(start + width..start + width + around)
+                {
                     found.push(self.densest_part(start..start + width, inside / 2.0));
                 }
             }

@@ -60,7 +60,13 @@ impl<'a> Walk<'a> {
         for name in &names {
             pipeline.add_command(command(&[b"PTTL", name]));
             if self.with_sizes {
-                pipeline.add_command(command(&[b"MEMORY", b"USAGE", name, b"SAMPLES", FIRST_SAMPLES.as_bytes()]));
+                pipeline.add_command(command(&[
+                    b"MEMORY",
+                    b"USAGE",
+                    name,
+                    b"SAMPLES",
+                    FIRST_SAMPLES.as_bytes(),
+                ]));
             }
         }
         let wanted = self.ask_for_names(&mut pipeline);
@@ -68,11 +74,16 @@ impl<'a> Walk<'a> {
         let (started, at_millis) = (Instant::now(), unix_millis());
         let mut replies = self.node.pipeline(&pipeline).await?.into_iter();
         let took = started.elapsed();
-        let mut page = Page { keys: Vec::with_capacity(names.len()), at_millis: at_millis + took.as_millis() as i64 / 2, denied: 0 };
+        let mut page = Page {
+            keys: Vec::with_capacity(names.len()),
+            at_millis: at_millis + took.as_millis() as i64 / 2,
+            denied: 0,
+        };
         let examined = names.len();
         for name in names {
             let millis_left = decode::<i64>(replies.next().unwrap_or_default());
-            let bytes = self.with_sizes.then(|| replies.next()).flatten().and_then(|reply| decode(reply).ok());
+            let bytes =
+                self.with_sizes.then(|| replies.next()).flatten().and_then(|reply| decode(reply).ok());
             match millis_left {
                 Ok(-2) => {}
                 Ok(left) => page.keys.push(Key { name, millis_left: left.try_into().ok(), bytes }),

@@ -35,7 +35,9 @@ impl Reading {
         match stored {
             Stored::Absent => Self::Absent,
             Stored::Text(value) if layout.null_marker() == Some(value) => Self::NullMarker,
-            Stored::Text(value) if layout.has_envelope() => layout.expiry_of(value).map_or(Self::Unreadable, Self::Expires),
+            Stored::Text(value) if layout.has_envelope() => {
+                layout.expiry_of(value).map_or(Self::Unreadable, Self::Expires)
+            }
             Stored::Text(_) if !layout.is_hash() => ttl_expiry.map_or(Self::Lasting, Self::Expires),
             Stored::Hash(_) if layout.is_hash() => ttl_expiry.map_or(Self::Lasting, Self::Expires),
             _ => Self::Unreadable,
@@ -60,7 +62,9 @@ pub enum Role {
 pub enum Fate {
     /// Nothing was due, or nothing could be read.
     Untouched,
-    Refreshed { expiry: i64 },
+    Refreshed {
+        expiry: i64,
+    },
     Removed,
     /// It has neither a row nor an entry.
     NoRow,
@@ -75,7 +79,9 @@ impl Fate {
     pub fn add(&mut self, action: Action, done: Done, expiry: i64) {
         *self = match (&*self, done) {
             (Self::Conflict | Self::Deferred | Self::Withheld | Self::Rejected(_), _) => return,
-            (Self::Refreshed { expiry: other }, Done::Written) => Self::Refreshed { expiry: expiry.min(*other) },
+            (Self::Refreshed { expiry: other }, Done::Written) => {
+                Self::Refreshed { expiry: expiry.min(*other) }
+            }
             (_, Done::Written) if action == Action::Put => Self::Refreshed { expiry },
             (_, Done::Written) => Self::Removed,
             (_, Done::Conflict) => Self::Conflict,
@@ -133,7 +139,8 @@ impl Timing {
 
     /// How an id stands by what its keys hold. `None` if there is nothing to track.
     pub fn standing(&self, copies: &[Reading], role: Role, now: i64) -> Option<Standing> {
-        let expiries = copies.iter().filter_map(|copy| if let Reading::Expires(at) = copy { Some(*at) } else { None });
+        let expiries =
+            copies.iter().filter_map(|copy| if let Reading::Expires(at) = copy { Some(*at) } else { None });
         let expiry = expiries.min();
         let wake = expiry.map(|expiry| self.wake_for(expiry));
         match role {
@@ -150,7 +157,11 @@ impl Timing {
     pub fn standing_after(&self, fate: &Fate, copies: &[Reading], role: Role, now: i64) -> Option<Standing> {
         let before = self.standing(copies, role, now);
         let retry = |delay: i64, condition: Option<Condition>| {
-            before.map(|before| Standing { wake: Some(now + delay), condition: condition.unwrap_or(before.condition), ..before })
+            before.map(|before| Standing {
+                wake: Some(now + delay),
+                condition: condition.unwrap_or(before.condition),
+                ..before
+            })
         };
         match fate {
             Fate::Untouched => before,
@@ -179,7 +190,8 @@ mod tests {
 
     #[test]
     fn the_earliest_copy_sets_the_time() {
-        let standing = TIMING.standing(&[Expires(90_000), Absent, Expires(60_500)], Role::Scanned, 0).unwrap();
+        let standing =
+            TIMING.standing(&[Expires(90_000), Absent, Expires(60_500)], Role::Scanned, 0).unwrap();
         assert_eq!((standing.wake, standing.expiry), (Some(50_000), Some(60_500)));
         assert!(!TIMING.is_due(&[Expires(60_500)], Role::Scanned, 48_000));
         assert!(TIMING.is_due(&[Expires(60_500)], Role::Scanned, 50_000));

@@ -39,7 +39,8 @@ impl Refresher {
             lanes.spawn(async move { refresher.lane(&scope, until).await });
         }
         while let Some(ended) = lanes.join_next().await {
-            if let Err(error) = ended.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic())) {
+            if let Err(error) = ended.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic()))
+            {
                 lanes.shutdown().await;
                 return Err(error);
             }
@@ -89,11 +90,18 @@ impl Refresher {
     }
 
     /// Returns the fate of each id.
-    async fn write(&self, scope: &Scope, ids: Ids, due: Due<'_>, entries: Vec<Stored>) -> Result<Vec<Fate>, SyncError> {
+    async fn write(
+        &self,
+        scope: &Scope,
+        ids: Ids,
+        due: Due<'_>,
+        entries: Vec<Stored>,
+    ) -> Result<Vec<Fate>, SyncError> {
         let writer = self.writer(&scope.site).await?;
         let fetched = writer.table().read(ids).await?;
         let changes = due.changes(&fetched, entries);
-        let targets: Vec<(usize, Action)> = changes.iter().map(|change| (change.index, change.action)).collect();
+        let targets: Vec<(usize, Action)> =
+            changes.iter().map(|change| (change.index, change.action)).collect();
         let mut fates = vec![Fate::NoRow; fetched.ids.len()];
         for (fate, found) in fates.iter_mut().zip(&fetched.found) {
             if *found != Found::Missing {
@@ -164,7 +172,12 @@ impl Due<'_> {
             for copy in 0..layout.copies() {
                 let at = place * layout.copies() + copy;
                 if let Some(action) = plan::action(self.readings[at], found, self.role) {
-                    changes.push(Change { index, copy, seen: std::mem::replace(&mut entries[at], Stored::Absent), action });
+                    changes.push(Change {
+                        index,
+                        copy,
+                        seen: std::mem::replace(&mut entries[at], Stored::Absent),
+                        action,
+                    });
                 }
             }
         }

@@ -146,7 +146,10 @@ impl Refresher {
         let RefreshReport { withheld, rejected, untracked, unreadable, tracked, .. } = *report;
         let rejection = self.ledger().last_rejection.clone().unwrap_or_default();
         let notes = [
-            (withheld, "entries have lost their rows, but removals have stopped at the cache's max_removals".into()),
+            (
+                withheld,
+                "entries have lost their rows, but removals have stopped at the cache's max_removals".into(),
+            ),
             (rejected, format!("entries cannot be rebuilt, such as {rejection}")),
             (untracked, format!("more entries are not tracked, because max_entries is {}", self.max_entries)),
             (
@@ -154,8 +157,11 @@ impl Refresher {
                 "entries cannot be read; a verify job says which setting would fit them".into(),
             ),
         ];
-        let notes: Vec<_> =
-            notes.iter().filter(|note| note.0 > 0).map(|(number, note)| format!("{} {note}", count(*number))).collect();
+        let notes: Vec<_> = notes
+            .iter()
+            .filter(|note| note.0 > 0)
+            .map(|(number, note)| format!("{} {note}", count(*number)))
+            .collect();
         (!notes.is_empty()).then(|| notes.join("; "))
     }
 }

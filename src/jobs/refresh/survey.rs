@@ -26,7 +26,13 @@ impl Refresher {
     /// Brings the tracker up to date, unless a survey has begun since `wanted_millis`.
     ///
     /// `given` replaces the list. With no `kinds`, any text counts as an id; a rebuild checks again.
-    pub async fn survey(&self, scope: &Scope, kinds: &[Kind], given: Option<&str>, wanted_millis: i64) -> Result<(), JobError> {
+    pub async fn survey(
+        &self,
+        scope: &Scope,
+        kinds: &[Kind],
+        given: Option<&str>,
+        wanted_millis: i64,
+    ) -> Result<(), JobError> {
         let _alone = self.surveying.lock().await;
         if self.ledger().surveyed_millis.is_some_and(|last| (wanted_millis..=unix_millis()).contains(&last)) {
             return Ok(());
@@ -56,7 +62,11 @@ impl Refresher {
     }
 
     /// Returns how many entries could not be read, and how many found no room.
-    async fn track(&self, store: &Store, pages: BoxStream<'_, Result<Ids, StoreError>>) -> Result<(u64, u64), StoreError> {
+    async fn track(
+        &self,
+        store: &Store,
+        pages: BoxStream<'_, Result<Ids, StoreError>>,
+    ) -> Result<(u64, u64), StoreError> {
         let (role, copies) = (self.role(), self.cache.layout.copies());
         // SCAN meets an id once for each copy.
         let new_ids = |page: Ids| match copies {
@@ -66,7 +76,8 @@ impl Refresher {
                 page.iter().filter(|&id| !tracker.is_surveyed(id)).collect()
             }
         };
-        let with_readings = |ids: Ids| async move { self.look(store, &ids).await.map(|seen| (ids, seen.readings)) };
+        let with_readings =
+            |ids: Ids| async move { self.look(store, &ids).await.map(|seen| (ids, seen.readings)) };
         self.tracker().begin_survey();
         let batches = self.batch_size.cut(pages.map_ok(new_ids));
         let mut batches = batches.map_ok(with_readings).try_buffered(LOOKS_IN_FLIGHT).boxed();
@@ -97,7 +108,8 @@ impl Refresher {
         let ttls: Vec<i64> = if ttls.is_empty() { Vec::new() } else { store.send(ttls).await?.decode()? };
         // -1 is a key with no TTL; -2 is one that has expired since we read it.
         let expiry = |place: usize| ttls.get(place).filter(|&&ttl| ttl != -1).map(|ttl| now + ttl);
-        let readings = entries.iter().enumerate().map(|(place, stored)| Reading::of(layout, stored, expiry(place)));
+        let readings =
+            entries.iter().enumerate().map(|(place, stored)| Reading::of(layout, stored, expiry(place)));
         Ok(Seen { readings: readings.collect(), entries })
     }
 

@@ -63,7 +63,13 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(capacity: usize) -> Self {
-        Self { slots: BTreeMap::new(), timers: BinaryHeap::new(), hasher: Default::default(), capacity, round: 0 }
+        Self {
+            slots: BTreeMap::new(),
+            timers: BinaryHeap::new(),
+            hasher: Default::default(),
+            capacity,
+            round: 0,
+        }
     }
 
     pub fn begin_survey(&mut self) {
@@ -85,7 +91,9 @@ impl Tracker {
         if let Some(slot) = self.slots.get_mut(&self.hasher.hash_one(id)) {
             slot.round = round;
             let is_same = found.expiry.unwrap_or(NEVER).abs_diff(slot.expiry) <= ROUNDING as u64;
-            if slot.taken || (is_same && slot.condition == Condition::Present && found.condition == Condition::Present) {
+            if slot.taken
+                || (is_same && slot.condition == Condition::Present && found.condition == Condition::Present)
+            {
                 return true;
             }
             if is_same && matches!(slot.condition, Condition::Withheld | Condition::Rejected) {
@@ -104,7 +112,9 @@ impl Tracker {
         self.slots.retain(|_, slot| slot.round == self.round || slot.taken);
         if self.timers.len() > self.slots.len() + self.slots.len() / 8 {
             let live = |timer: &Timer| {
-                self.slots.get(&self.hasher.hash_one(timer.id.as_ref())).is_some_and(|slot| slot.wake == timer.wake)
+                self.slots
+                    .get(&self.hasher.hash_one(timer.id.as_ref()))
+                    .is_some_and(|slot| slot.wake == timer.wake)
             };
             self.timers.retain(live);
             self.timers.shrink_to_fit();
@@ -225,7 +235,8 @@ mod tests {
     use super::*;
 
     fn note(tracker: &mut Tracker, id: &str, expiry: i64) -> bool {
-        let standing = Standing { wake: Some(expiry - 10), expiry: Some(expiry), condition: Condition::Present };
+        let standing =
+            Standing { wake: Some(expiry - 10), expiry: Some(expiry), condition: Condition::Present };
         tracker.note(Id::from(id).as_ref(), standing)
     }
 

@@ -45,8 +45,10 @@ struct Watcher<'a> {
 
 pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobError> {
     let allowance = Arc::new(u64::MAX.into());
-    let scope = Scope { site: watch.services.site(), dry_run: false, allowance, progress: Default::default() };
-    let watcher = Watcher { refresher, watch, scope, troubles: Mutex::default(), followed_millis: Mutex::default() };
+    let scope =
+        Scope { site: watch.services.site(), dry_run: false, allowance, progress: Default::default() };
+    let watcher =
+        Watcher { refresher, watch, scope, troubles: Mutex::default(), followed_millis: Mutex::default() };
     let duties = join5(
         watcher.repeat(Duty::Timers),
         watcher.repeat(Duty::Requests),
@@ -106,16 +108,23 @@ impl Watcher<'_> {
     /// Polls, because that also sees a flush, an eviction and a failover, and needs no server setting.
     async fn find_missing(&self) -> Result<Duration, JobError> {
         let layout = &self.refresher.cache.layout;
-        let Some(list) = self.refresher.list.as_ref().filter(|_| layout.settings().on_miss == OnMiss::NotFound) else {
+        let Some(list) =
+            self.refresher.list.as_ref().filter(|_| layout.settings().on_miss == OnMiss::NotFound)
+        else {
             return std::future::pending().await;
         };
         let started = Instant::now();
         for page in &list.current().unwrap_or_default().pages {
-            let keys: Vec<Vec<u8>> =
-                page.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect();
+            let keys: Vec<Vec<u8>> = page
+                .iter()
+                .flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy)))
+                .collect();
             let present = exist(&self.scope.site.store, keys.iter().map(Vec::as_slice)).await?;
             let mut tracker = self.refresher.tracker();
-            let missing = page.iter().zip(present.chunks(layout.copies())).filter(|(_, copies)| copies.contains(&false));
+            let missing = page
+                .iter()
+                .zip(present.chunks(layout.copies()))
+                .filter(|(_, copies)| copies.contains(&false));
             missing.for_each(|(id, _)| tracker.hasten(id));
         }
         // A long list must not keep Redis busy all the time.
@@ -124,7 +133,8 @@ impl Watcher<'_> {
 
     /// A pass on another host fills that host's tracker, so the watch then surveys for itself.
     async fn follow_passes(&self) -> Result<Duration, JobError> {
-        let last_pass = self.watch.services.board().pass(&self.watch.job).map_or(0, |last| last.report.started_millis);
+        let last_pass =
+            self.watch.services.board().pass(&self.watch.job).map_or(0, |last| last.report.started_millis);
         if *locked(&self.followed_millis) != Some(last_pass) {
             let writer = self.refresher.writer(&self.scope.site).await;
             let kinds = writer.as_ref().map_or(&[][..], |writer| writer.table().renderer().id_kinds());
@@ -138,7 +148,8 @@ impl Watcher<'_> {
         let mut last: Option<(Instant, RefreshReport, Option<String>)> = None;
         loop {
             sleep(POST_EVERY).await;
-            let (report, trouble) = (self.refresher.report(), locked(&self.troubles).iter().flatten().next().cloned());
+            let (report, trouble) =
+                (self.refresher.report(), locked(&self.troubles).iter().flatten().next().cloned());
             let is_posted = last.as_ref().is_some_and(|(when, old_report, old_trouble)| {
                 when.elapsed() < POST_UNCHANGED_EVERY && (old_report, old_trouble) == (&report, &trouble)
             });

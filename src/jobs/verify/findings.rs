@@ -57,7 +57,8 @@ impl Findings {
     fn add_examples(&mut self, key: &[u8], finding: &str, judgement: &Judgement) {
         let example = Example { key: printable(key), finding: finding.to_owned(), field: None, values: None };
         let is_stale = judgement.verdict == Verdict::Stale;
-        let telling = judgement.differences.iter().filter(|difference| !is_stale || difference.setting.is_none());
+        let telling =
+            judgement.differences.iter().filter(|difference| !is_stale || difference.setting.is_none());
         self.report.examples.extend(telling.take(FIELDS_OF_AN_EXAMPLE).map(|difference| Example {
             field: Some(difference.field.clone()),
             values: self.show_values.then(|| Values {
@@ -73,8 +74,10 @@ impl Findings {
 
     pub fn into_report(self) -> VerifyReport {
         let Self { report, fields, .. } = self;
-        let mut fields: Vec<_> =
-            fields.into_iter().map(|((field, setting), entries)| FieldFinding { field, entries, setting }).collect();
+        let mut fields: Vec<_> = fields
+            .into_iter()
+            .map(|((field, setting), entries)| FieldFinding { field, entries, setting })
+            .collect();
         fields.sort_by_key(|field| Reverse(field.entries));
         fields.truncate(MOST_FIELDS_SHOWN);
         let stale_share = (report.checked > 0).then(|| report.stale as f64 / report.checked as f64);

@@ -62,7 +62,8 @@ impl Held<'_> {
 
     /// `index` is the id's place in `fetched`.
     pub fn judge(self, fetched: &Fetched, index: usize) -> Judgement {
-        let mut worst = Judgement { verdict: Verdict::Absent, copy: 0, differences: Vec::new(), remedies: Vec::new() };
+        let mut worst =
+            Judgement { verdict: Verdict::Absent, copy: 0, differences: Vec::new(), remedies: Vec::new() };
         for (copy, stored) in self.copies.iter().enumerate() {
             let (verdict, differences) = self.judge_copy(stored, fetched, index);
             worst.remedies.extend(verdict.remedy().map(|action| (copy, action)));
@@ -74,7 +75,8 @@ impl Held<'_> {
     }
 
     fn judge_copy(self, stored: &Stored, fetched: &Fetched, index: usize) -> (Verdict, Vec<Difference>) {
-        let is_marker = matches!(stored, Stored::Text(text) if fetched.renderer.layout().null_marker() == Some(text));
+        let is_marker =
+            matches!(stored, Stored::Text(text) if fetched.renderer.layout().null_marker() == Some(text));
         let verdict = match (stored, fetched.found[index]) {
             (Stored::Absent, _) if !self.has_null_key => Verdict::Absent,
             (Stored::Other(_), _) | (_, Found::Several | Found::Unclear) => Verdict::Unclear,

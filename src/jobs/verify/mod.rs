@@ -55,6 +55,10 @@ impl Job for Verify {
     }
 
     fn needs(&self) -> Needs {
-        Needs { optional_commands: vec!["client|no-touch"], caches: vec![self.cache.clone()], ..Needs::default() }
+        Needs {
+            optional_commands: vec!["client|no-touch"],
+            caches: vec![self.cache.clone()],
+            ..Needs::default()
+        }
     }
 }

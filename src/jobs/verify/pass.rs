@@ -32,7 +32,9 @@ pub async fn run(job: &Verify, pass: &Pass) -> Result<Ended, JobError> {
         (Some(Err(error)), ..) => Ended::interrupted(report, error),
         (None, ..) => Ended::interrupted(report, "stopped early"),
         (_, Some(shortfall), _) => Ended::interrupted(report, shortfall),
-        (_, _, Some((entries, why))) => Ended::partial(report, format!("{} not repaired: {why}", count(entries))),
+        (_, _, Some((entries, why))) => {
+            Ended::partial(report, format!("{} not repaired: {why}", count(entries)))
+        }
         _ => Ended::ok(report),
     })
 }
@@ -74,17 +76,22 @@ impl Comparer<'_> {
             None => {
                 let (store, kinds) = (&self.pass.services.store, self.writer.table().renderer().id_kinds());
                 let start = if wanted.is_some() { fastrand::u32(..) } else { 0 };
-                let mut scans = vec![scan_ids(store, layout.glob(), start, |key| layout.parse_key(key, kinds)).await?];
+                let mut scans =
+                    vec![scan_ids(store, layout.glob(), start, |key| layout.parse_key(key, kinds)).await?];
                 if let Some(pattern) = layout.null_glob() {
-                    scans.push(scan_ids(store, pattern, start, |key| layout.parse_null_key(key, kinds)).await?);
+                    scans.push(
+                        scan_ids(store, pattern, start, |key| layout.parse_null_key(key, kinds)).await?,
+                    );
                 }
                 stream::select_all(scans).boxed()
             }
         };
-        let (hasher, wanted) = (foldhash::quality::RandomState::default(), wanted.unwrap_or(u64::MAX) as usize);
+        let (hasher, wanted) =
+            (foldhash::quality::RandomState::default(), wanted.unwrap_or(u64::MAX) as usize);
         let fresh = pages.scan(foldhash::HashSet::default(), move |met, page| {
             let room = wanted - met.len();
-            let new = |page: Ids| page.iter().filter(|id| met.insert(hasher.hash_one(id))).take(room).collect();
+            let new =
+                |page: Ids| page.iter().filter(|id| met.insert(hasher.hash_one(id))).take(room).collect();
             std::future::ready((room > 0).then(|| page.map(new)))
         });
         Ok(self.size.cut(fresh))
@@ -146,14 +153,16 @@ impl Verifier<'_> {
     async fn compare_first(&mut self) -> Result<(), JobError> {
         let comparer = &self.comparer;
         let batches = comparer.sample().await?.err_into::<SyncError>();
-        let mut comparisons = batches.map_ok(|ids| comparer.compare(ids)).try_buffered(BATCHES_IN_FLIGHT).boxed();
+        let mut comparisons =
+            batches.map_ok(|ids| comparer.compare(ids)).try_buffered(BATCHES_IN_FLIGHT).boxed();
         while let Some(comparison) = comparisons.try_next().await? {
             let (mut suspects, mut digests) = (Ids::default(), Vec::new());
             for (index, id) in comparison.fetched.ids.iter().enumerate() {
                 let held = comparison.held(index);
                 let judgement = held.judge(&comparison.fetched, index);
                 let is_other = judgement.differences.iter().any(|difference| difference.setting.is_some());
-                self.rendering_votes += i64::from(is_other) - i64::from(judgement.verdict == Verdict::Matches);
+                self.rendering_votes +=
+                    i64::from(is_other) - i64::from(judgement.verdict == Verdict::Matches);
                 if judgement.remedies.is_empty() {
                     self.findings.add(&comparer.job.cache.layout, id, &judgement);
                 } else {
@@ -178,7 +187,12 @@ impl Verifier<'_> {
                 continue;
             }
             self.findings.add(&self.comparer.job.cache.layout, id, &judgement);
-            let change = |&(copy, action): &(usize, _)| Change { index, copy, seen: held.copies[copy].clone(), action };
+            let change = |&(copy, action): &(usize, _)| Change {
+                index,
+                copy,
+                seen: held.copies[copy].clone(),
+                action,
+            };
             changes.extend(judgement.remedies.iter().map(change));
         }
         changes
