@@ -54,6 +54,9 @@ pub struct CacheSettings {
     /// Text ids may contain ":". Otherwise a scan takes "user:session:1" for another family than "user:{name}".
     #[serde(default)]
     pub colons_in_ids: bool,
+    /// Refuses to write beside entries of another shape. Set it to false while you change the shape.
+    #[serde(default = "default_check_shape")]
+    pub check_shape: bool,
 
     /// A JSON object, a Redis hash, or one raw column.
     #[serde(default)]
@@ -133,6 +136,7 @@ impl CacheSettings {
             removal_window: default_removal_window(),
             max_value_size: default_max_value_size(),
             colons_in_ids: false,
+            check_shape: default_check_shape(),
             format: Format::default(),
             column: None,
             envelope: None,
@@ -155,6 +159,10 @@ impl CacheSettings {
             escape: Escape::default(),
         }
     }
+}
+
+fn default_check_shape() -> bool {
+    true
 }
 
 fn default_null_ttl() -> Period {

@@ -16,6 +16,9 @@ const PAGE: usize = 1000;
 
 pub(super) async fn check(store: &Store, table: &Table, hints: &Ids) -> Result<(), SyncError> {
     let layout = &table.cache().layout;
+    if !layout.settings().check_shape {
+        return Ok(());
+    }
     let primaries = store.primaries().await?;
     let scanned = try_join_all(primaries.iter().map(|node| scan(node, table))).await?;
     let candidates: BTreeSet<_> =

@@ -171,9 +171,9 @@ mod tests {
     #[test]
     fn steady_flows_small_heaps_and_the_past_are_no_cliffs() {
         for part in [(200_000, 0..60), (50_000, 0..5), (300_000, 3300..3900), (999, 100..101)] {
-            assert_eq!(timeline(std::slice::from_ref(&part)).cliffs(0, 1000), [], "{part:?}");
+            assert_eq!(timeline(std::slice::from_ref(&part)).cliffs(0, 1000).len(), 0, "{part:?}");
         }
-        assert_eq!(timeline(&[(5000, 10..11)]).cliffs(10, 1000), []);
+        assert_eq!(timeline(&[(5000, 10..11)]).cliffs(10, 1000).len(), 0);
     }
 
     #[test]
