@@ -12,6 +12,7 @@ mod project;
 mod proxy;
 mod sentinel;
 mod server;
+pub mod shop;
 pub mod sql;
 mod tls;
 
