@@ -1,0 +1,147 @@
+//! No lasting stale value, whenever the application invalidates and whatever becomes of the run.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::counts;
+use crate::support::shop::{self, stock, with_products};
+use crate::support::sql::{Engine, Session, Sql};
+use crate::support::{Process, Project, Redis, wait_until};
+
+/// Long enough for a test on a busy machine to commit in time.
+const SETTLE: &str = "settle = '3s'\n";
+
+/// The application has updated product 7 and deleted its key, but has not committed, and a warmup
+/// has put the old row back.
+fn undo_an_invalidation(redis: &Redis, sql: &Sql, project: &Project) -> (Session, Process) {
+    let application = sql.session();
+    application.execute("BEGIN; UPDATE products SET stock = 999 WHERE id = 7");
+    redis.run(&["DEL", "product:7"]);
+    let run = project.spawn(&["run", "warmup", "--json"]);
+    wait_until("the old row to be written", || stock(redis.get("product:7")) == Some(7));
+    (application, run)
+}
+
+#[test]
+fn a_delete_before_the_commit_is_honoured() {
+    let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 50));
+    let project = shop::project(&redis.url(), &sql, SETTLE, "");
+    let (application, mut run) = undo_an_invalidation(&redis, &sql, &project);
+    application.execute("DELETE FROM products WHERE id = 8; COMMIT");
+    assert_eq!(counts(&run.wait().success().json()), [50, 0, 0, 2]);
+    assert_eq!([redis.get("product:7"), redis.get("product:8")], [None, None]);
+    assert_eq!(redis.keys("product:*").len(), 48);
+}
+
+#[test]
+fn a_commit_and_delete_between_our_read_and_our_write_is_honoured() {
+    let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 50));
+    // The query takes its snapshot and then waits for the test's lock.
+    let gated = "products.* FROM products, (SELECT pg_advisory_xact_lock_shared(1)) gate";
+    let project = Project::new(&redis.url(), &shop::tables(&sql.url()).replace("* FROM products", gated));
+    project.job("warmup", shop::WARMUP);
+    sql.execute("SELECT pg_advisory_lock(1)");
+    let mut run = project.spawn(&["run", "warmup", "--json"]);
+    wait_until("the read to begin", || sql.value("SELECT count(*) FROM pg_locks WHERE NOT granted") != "0");
+
+    sql.execute("UPDATE products SET stock = 999 WHERE id IN (7, 8)");
+    redis.run(&["DEL", "product:7"]);
+    let rewritten = sql.value("SELECT row_to_json(products) FROM products WHERE id = 8");
+    redis.run(&["SET", "product:8", &rewritten]);
+    sql.execute("SELECT pg_advisory_unlock(1)");
+    assert_eq!(counts(&run.wait().success().json()), [49, 1, 0, 1]);
+    assert_eq!([redis.get("product:7"), redis.get("product:8")], [None, Some(rewritten)]);
+}
+
+#[test]
+fn where_a_miss_means_no_row_the_entry_is_corrected_instead() {
+    let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 50));
+    let project = shop::project(&redis.url(), &sql, &format!("{SETTLE}on_miss = 'not_found'"), "");
+    let (application, mut run) = undo_an_invalidation(&redis, &sql, &project);
+    application.execute("COMMIT");
+    assert_eq!(counts(&run.wait().success().json()), [50, 0, 0, 1]);
+    assert_eq!(stock(redis.get("product:7")), Some(999));
+}
+
+#[test]
+fn writers_during_a_warmup_leave_no_stale_entry() {
+    for engine in Engine::ALL {
+        let (redis, sql) = (Redis::start(), with_products(Sql::start(engine), 3000));
+        let project = shop::project(&redis.url(), &sql, SETTLE, "rate = 2000");
+        let is_over = AtomicBool::new(false);
+        let write = |deletes_first: bool| {
+            let application = sql.session();
+            while !is_over.load(Ordering::Relaxed) {
+                // Just ahead of the warmup, where the race is.
+                let next = redis.keys("product:*").len() + fastrand::usize(1..300);
+                let delete = || redis.run(&["DEL", &format!("product:{next}")]);
+                application.execute(&format!("BEGIN; UPDATE products SET stock = stock + 1 WHERE id = {next}"));
+                if deletes_first {
+                    delete();
+                    std::thread::sleep(std::time::Duration::from_millis(100));
+                }
+                application.execute("COMMIT");
+                if !deletes_first {
+                    delete();
+                }
+                is_over.fetch_or(redis.get("product:3000").is_some(), Ordering::Relaxed);
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| write(true));
+            scope.spawn(|| write(false));
+            let output = project.run(&["run", "warmup"]);
+            is_over.store(true, Ordering::Relaxed);
+            output.success();
+        });
+        let mut connection = redis.connection();
+        for row in sql.query("SELECT id, stock FROM products") {
+            let entry = redis::cmd("GET").arg(format!("product:{}", row[0])).query(&mut connection).unwrap();
+            assert!(stock(entry).is_none_or(|cached| cached.to_string() == row[1]), "{engine:?}: {row:?}");
+        }
+    }
+}
+
+fn crash_with_a_stale_entry() -> (Redis, Sql, Project) {
+    let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 50));
+    let project = shop::project(&redis.url(), &sql, SETTLE, "");
+    let (application, mut run) = undo_an_invalidation(&redis, &sql, &project);
+    run.kill();
+    application.execute("COMMIT");
+    assert_eq!(stock(redis.get("product:7")), Some(7));
+    (redis, sql, project)
+}
+
+#[test]
+fn the_next_run_repairs_a_crash_though_redis_lost_the_journal() {
+    let (redis, _sql, project) = crash_with_a_stale_entry();
+    assert_eq!(redis.query::<u64>(&["DEL", "cacheops:journal:product"]), 1);
+    let report = project.run(&["run", "warmup", "--json", "--wait"]).success().json();
+    assert_eq!(counts(&report), [1, 49, 0, 1]);
+    assert_eq!(stock(redis.get("product:7")), Some(999));
+}
+
+#[test]
+fn a_daemon_on_another_host_repairs_a_crash() {
+    let (redis, sql, _project) = crash_with_a_stale_entry();
+    let other_host = shop::project(&redis.url(), &sql, SETTLE, "");
+    let daemon = other_host.daemon();
+    daemon.wait_for_log("took back entries");
+    assert_eq!(redis.get("product:7"), None);
+    assert_eq!(redis.keys("product:*").len(), 49);
+}
+
+#[test]
+fn a_second_read_that_fails_is_owed_and_never_means_that_rows_went() {
+    let (redis, mut sql) = (Redis::start(), with_products(Sql::postgres(), 50));
+    let project = shop::project(&redis.url(), &sql, SETTLE, "");
+    let (application, mut run) = undo_an_invalidation(&redis, &sql, &project);
+    application.execute("COMMIT");
+    sql.stop();
+    let report = run.wait().expect_code(3).json();
+    assert!(report["message"].as_str().unwrap().contains("50 entries await their second read"), "{report}");
+    assert_eq!(redis.keys("product:*").len(), 50);
+
+    sql.restart();
+    assert_eq!(counts(&project.report("warmup")), [1, 49, 0, 1]);
+    assert_eq!(stock(redis.get("product:7")), Some(999));
+}
