@@ -21,11 +21,15 @@ pub mod daemon;
 #[cfg(feature = "daemon")]
 pub mod drill;
 #[cfg(feature = "daemon")]
+pub mod init;
+#[cfg(feature = "daemon")]
 pub mod jobs;
 #[cfg(feature = "daemon")]
 pub mod notify;
 #[cfg(feature = "daemon")]
 pub mod observe;
+#[cfg(feature = "daemon")]
+pub mod preflight;
 #[cfg(feature = "daemon")]
 pub mod report;
 #[cfg(feature = "daemon")]

@@ -13,13 +13,15 @@ fn own_events(level: Level) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
-fn in_colour() -> bool {
-    std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+pub fn in_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Warnings only, since a command's result says the rest.
 pub fn for_terminal() {
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(in_colour());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(in_colour(&std::io::stderr()));
     let _ = tracing_subscriber::registry()
         .with(lines.without_time().with_target(false))
         .with(own_events(Level::WARN))
@@ -34,7 +36,7 @@ pub fn for_daemon(settings: &LogSettings) {
             .with_target(false)
             .log_internal_errors(false)
     };
-    let text = || lines().with_ansi(in_colour()).boxed();
+    let text = || lines().with_ansi(in_colour(&std::io::stderr())).boxed();
     let output =
         match settings.format.unwrap_or(if under_systemd { LogFormat::Journald } else { LogFormat::Text }) {
             LogFormat::Text => text(),

@@ -5,9 +5,11 @@ mod check;
 mod daemon;
 mod demo;
 mod drill;
+mod init;
 mod logging;
 mod output;
 mod pause;
+mod reference;
 mod run;
 mod status;
 
@@ -24,6 +26,12 @@ use crate::report::Outcome;
 /// Keeps an application's Redis cache healthy
 #[derive(Parser)]
 #[command(name = "cacheopsd", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  cacheopsd demo
+  cacheopsd run audit --redis redis://127.0.0.1:6379
+  cacheopsd init --database postgres://cacheops@db/shop --redis redis://cache --table products
+  cacheopsd --config cacheopsd.toml check --connect")]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -41,17 +49,35 @@ struct Global {
 #[derive(Subcommand)]
 enum Command {
     /// Run the scheduled jobs until SIGTERM; SIGHUP reloads the configuration
+    #[command(after_help = "Examples:\n  cacheopsd daemon\n  cacheopsd --config cacheopsd.toml daemon")]
     Daemon,
     Run(run::Arguments),
+    Init(init::Arguments),
     Check(check::Arguments),
+    #[command(after_help = "Examples:\n  cacheopsd status\n  cacheopsd status --json")]
     Status(status::Arguments),
     /// Stop a job's scheduled passes and its watch, on every host
+    #[command(after_help = "Examples:\n  cacheopsd pause warmup\n  cacheopsd pause warmup refresh")]
     Pause(pause::Arguments),
     /// Let a paused job run again
+    #[command(after_help = "Examples:\n  cacheopsd resume warmup")]
     Resume(pause::Arguments),
+    #[command(after_help = "\
+Examples:
+  cacheopsd alert test
+  cacheopsd alert test oncall
+  cacheopsd alert silence hit_rate --for 2h --reason migration
+  cacheopsd alert silence hit_rate --clear")]
     Alert(alert::Arguments),
+    #[command(after_help = "Examples:\n  cacheopsd demo")]
     Demo(demo::Arguments),
+    #[command(after_help = "Examples:\n  cacheopsd drill\n  cacheopsd drill --json")]
     Drill(drill::Arguments),
+    Completions(reference::Completions),
+    Schema(reference::Schema),
+    /// Print the manual page
+    #[command(after_help = "Examples:\n  cacheopsd man | man -l -")]
+    Man,
 }
 
 /// In rising order of concern, so that the worst of several can be picked.
@@ -157,6 +183,10 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit, Failure> {
         Command::Alert(arguments) => alert::run(arguments, global).await,
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Drill(arguments) => drill::run(arguments).await,
+        Command::Completions(arguments) => reference::completions(arguments),
+        Command::Schema(arguments) => reference::schema(arguments),
+        Command::Init(arguments) => init::run(arguments, global).await,
+        Command::Man => reference::manual(),
     }
 }
 

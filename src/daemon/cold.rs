@@ -89,7 +89,11 @@ impl Lookout {
         let look = async |(shard, (_, key)): (&Shard, &(u16, Vec<u8>))| {
             // In this order, a flush in between cannot pass for one of another database number.
             let sighting = store.sight(&shard.primary).await?;
-            Ok((sighting, store.run::<Option<String>>(key, cmd("GET").arg(key).take()).await?))
+            match store.run::<Option<String>>(key, cmd("GET").arg(key).take()).await? {
+                // If it was that flush which took the canary, the new one must not carry the old count.
+                None => Ok((store.sight(&shard.primary).await?, None)),
+                canary => Ok((sighting, canary)),
+            }
         };
         let looks =
             join_all(topology.shards().iter().zip(&self.canaries).map(|pair| in_time(look(pair)))).await;
@@ -105,6 +109,9 @@ impl Lookout {
                 }
             }
         }
+        // A loss that is known by now is not the one that a shard which is down may yet come back with.
+        let loss_seen = self.services.last_loss().noticed_millis;
+        memory.iter_mut().for_each(|look| look.loss_seen = loss_seen);
         let identity = |look: &Look| (look.slot, canary_value(&look.sighting), look.loss_seen);
         let changed = !memory.iter().map(identity).eq(self.memory.0.iter().map(identity));
         self.memory = Memory(memory);

@@ -1,38 +1,38 @@
 //! The read-only pages. None of them waits for a server, and none reads a request body.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
-use axum::routing::get;
-use tokio::net::TcpListener;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Response, StatusCode, header};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::view::View;
-use super::{ListenError, metrics};
+use super::{ListenError, metrics, page};
+
+const LARGEST_REQUEST: usize = 64 * 1024;
+/// So that clients cannot use up the file descriptors that the jobs need.
+const MOST_CONNECTIONS: usize = 128;
+const LONGEST_REQUEST: Duration = Duration::from_secs(5);
+const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
+const TEXT: &str = "text/plain; charset=utf-8";
 
 /// Stops listening when it is dropped.
 pub(super) struct Server {
     address: SocketAddr,
-    _task: AbortOnDropHandle<std::io::Result<()>>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Server {
     pub async fn start(address: SocketAddr, view: &Arc<View>) -> Result<Self, ListenError> {
         let listener = TcpListener::bind(address).await.map_err(|error| ListenError(address, error))?;
-        let pages = Router::new()
-            .route("/metrics", get(metrics))
-            .route("/healthz", get("ok\n"))
-            .route("/readyz", get(readiness))
-            .with_state(view.clone());
-        Ok(Self {
-            address,
-            _task: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, pages).into_future())),
-        })
+        Ok(Self { address, _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, view.clone()))) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -40,15 +40,59 @@ impl Server {
     }
 }
 
-async fn metrics(State(view): State<Arc<View>>) -> impl IntoResponse {
-    let text = metrics::render(&view.facts());
-    text.map(|text| ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+async fn accept(listener: TcpListener, view: Arc<View>) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                Ok((stream, _)) => _ = connections.spawn(serve(stream, view.clone())),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
 }
 
-async fn readiness(State(view): State<Arc<View>>) -> impl IntoResponse {
-    match &view.facts().reasons_not_ready()[..] {
-        [] => (StatusCode::OK, "ready\n".to_owned()),
-        reasons => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
-    }
+async fn serve(stream: TcpStream, view: Arc<View>) {
+    let pages = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(answer(request.method(), request.uri().path(), &view)))
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(LONGEST_REQUEST)
+        .max_buf_size(LARGEST_REQUEST)
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), pages);
+    let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;
+}
+
+fn answer(method: &Method, path: &str, view: &View) -> Response<String> {
+    let (status, content_type, body) = match path {
+        _ if method != Method::GET && method != Method::HEAD => {
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "these pages are read-only\n".to_owned())
+        }
+        "/" => (StatusCode::OK, "text/html; charset=utf-8", page::render(&view.facts())),
+        "/metrics" => match metrics::render(&view.facts()) {
+            Ok(text) => (StatusCode::OK, metrics::CONTENT_TYPE, text),
+            Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, String::new()),
+        },
+        "/healthz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
+        "/readyz" => match &view.facts().reasons_not_ready()[..] {
+            [] => (StatusCode::OK, TEXT, "ready\n".to_owned()),
+            reasons => (StatusCode::SERVICE_UNAVAILABLE, TEXT, reasons.join("\n") + "\n"),
+        },
+        _ => (StatusCode::NOT_FOUND, TEXT, "there are /, /metrics, /healthz and /readyz\n".to_owned()),
+    };
+    Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, content_type)
+        .header(header::ALLOW, "GET, HEAD")
+        .header(header::CACHE_CONTROL, "no-store")
+        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+        )
+        .body(body)
+        .expect("the headers are constants")
 }

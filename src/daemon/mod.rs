@@ -3,6 +3,7 @@
 mod cold;
 mod http;
 mod metrics;
+mod page;
 mod scheduler;
 mod systemd;
 mod upkeep;

@@ -13,7 +13,15 @@ use crate::report::Report;
 use crate::report::format::count;
 
 const MAIN_FILE: &str = include_str!("../../config/cacheopsd.toml");
-const JOBS: &[JobFile] = &[("warmup", include_str!("../../jobs/warmup.toml"))];
+const JOBS: &[JobFile] = &[
+    ("warmup", include_str!("../../jobs/warmup.toml")),
+    ("bloom", include_str!("../../jobs/bloom.toml")),
+    ("refresh", include_str!("../../jobs/refresh.toml")),
+    ("hotkeys", include_str!("../../jobs/hotkeys.toml")),
+    ("audit", include_str!("../../jobs/audit.toml")),
+    ("verify", include_str!("../../jobs/verify.toml")),
+    ("alerts", include_str!("../../jobs/alerts.toml")),
+];
 
 /// As many as the shipped warmup takes.
 const TOP_PRODUCTS: u64 = 1000;
@@ -45,6 +53,30 @@ pub async fn run(mut show: impl FnMut(Scene<'_>)) -> Result<(), DrillError> {
     show(Scene::Heading("The cache is emptied again, and this time warmed first"));
     show(Scene::Report(&stage.run("warmup").await?));
     show(Scene::Remark(&visit(&stage, &application).await?));
+
+    show(Scene::Heading("A bloom filter of the product ids, to turn away requests for others"));
+    show(Scene::Report(&stage.run("bloom").await?));
+
+    show(Scene::Heading("A hundred logically expiring entries are overdue"));
+    let logical = Application::start(&stage, "product_logical", None, Duration::ZERO).await?;
+    let overdue = r#"{"product":{},"expire_time":1700000000}"#;
+    for key in logical.keys(1..=100) {
+        stage.store.run::<()>(&key, cmd("SET").arg(&key).arg(overdue).take()).await?;
+    }
+    show(Scene::Report(&stage.run("refresh").await?));
+
+    show(Scene::Heading("Half of the visitors want the bestseller"));
+    show(Scene::Report(&run_in_a_rush(&stage, &application, "hotkeys").await?));
+
+    show(Scene::Heading("What the cache holds, and when it expires"));
+    show(Scene::Report(&stage.run("audit").await?));
+
+    show(Scene::Heading("Three prices change, and nobody invalidates their entries"));
+    shop::execute(&stage.shop_file(), "UPDATE products SET price = price + 1 WHERE id IN (2, 3, 5)").await?;
+    show(Scene::Report(&stage.run("verify").await?));
+
+    show(Scene::Heading("The alert rules, under traffic"));
+    show(Scene::Report(&run_in_a_rush(&stage, &application, "alerts").await?));
 
     show(Scene::Heading("The daemon starts, and then Redis is flushed"));
     stage.start_daemon().await?;

@@ -21,6 +21,12 @@ impl<'a> IdRef<'a> {
         self.0.split(|&byte| byte == SEPARATOR)
     }
 
+    /// The text of an id of one part. For any other, bytes that only tell it from other ids.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
     pub fn to_id(self) -> Id {
         Id(self.0.into())
     }

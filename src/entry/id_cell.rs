@@ -4,10 +4,17 @@ use std::borrow::Cow;
 
 use super::number::{is_integer, is_number, without_padding};
 use super::time::Moment;
-use super::{Column, EntryError, Ids, Kind, Row};
+use super::{Column, EntryError, Ids, Kind, Row, Rows};
 
 /// The digits of the largest unsigned 64-bit integer, or of the smallest signed one with its sign.
 const MAX_INTEGER_LENGTH: usize = 20;
+
+impl Rows {
+    /// One cell as an id would spell it; `None` for NULL.
+    pub fn id_text(&self, row: usize, column: usize) -> Option<String> {
+        id_text(self.get(row).cell(column), &self.columns()[column]).ok().map(Cow::into_owned)
+    }
+}
 
 impl Ids {
     /// Appends the id in the first `arity` columns of a row.

@@ -128,7 +128,12 @@ impl Layout {
         self.0.null_key.as_ref().map(Template::glob)
     }
 
-    /// The id of such a key, read as strictly as [`Self::parse_key`] reads an entry's.
+    /// A pattern for the application's rebuild locks, if it has any.
+    pub fn lock_glob(&self) -> Option<Vec<u8>> {
+        self.0.lock.as_ref().map(Template::glob)
+    }
+
+    /// The id of a null marker's key, read as strictly as [`Self::parse_key`] reads an entry's.
     pub fn parse_null_key(&self, key: &[u8], kinds: &[Kind]) -> Option<Id> {
         let id = self.0.null_key.as_ref()?.parse(key, kinds)?;
         (!self.is_of_nested_family(&id, kinds) && self.parse_key(key, kinds).is_none()).then_some(id)

@@ -39,6 +39,11 @@ impl Template {
         self.names.len()
     }
 
+    /// Whether it renders as an id's text and nothing else.
+    pub fn is_one_placeholder(&self) -> bool {
+        self.slots.len() == 1 && self.literal_size() == 0
+    }
+
     /// The literal text before the first placeholder.
     pub fn prefix(&self) -> &[u8] {
         &self.prefix

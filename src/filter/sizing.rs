@@ -54,6 +54,11 @@ impl Geometry {
         -(-f64::from(self.hashes) * items as f64 / self.bits as f64).exp_m1()
     }
 
+    /// The number of distinct items that this fill suggests.
+    pub fn items_at(self, fill: f64) -> u64 {
+        (-(-fill.min(0.999)).ln_1p() * self.bits as f64 / f64::from(self.hashes)) as u64
+    }
+
     /// The chance that an absent item passes.
     pub fn error_rate(self, fill: f64) -> f64 {
         fill.powi(self.hashes as i32)

@@ -91,6 +91,11 @@ pub trait Job: Send + Sync {
         false
     }
 
+    /// When its watch has asked for a pass, whatever the schedule says.
+    fn pass_wanted_at(&self, _name: &str, _services: &Services) -> Option<i64> {
+        None
+    }
+
     /// Whether the cache may take traffic, as far as this job is concerned.
     fn is_ready(&self, _name: &str, _services: &Services) -> bool {
         true

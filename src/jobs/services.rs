@@ -125,6 +125,9 @@ impl Services {
     pub fn standing(&self, job: &NamedJob) -> Standing {
         let last = self.board().pass(&job.name);
         let (due_millis, recovering) = due(job, last.as_ref(), &self.last_loss(), unix_millis());
+        let is_unmet = |wanted: &i64| last.as_ref().is_some_and(|last| last.report.started_millis < *wanted);
+        let wanted = job.job.pass_wanted_at(&job.name, self).filter(is_unmet);
+        let due_millis = due_millis.map(|due| due.min(wanted.unwrap_or(due)));
         let watch = self.board().watch(&job.name);
         Standing { job: job.clone(), paused: self.is_paused(&job.name), last, watch, due_millis, recovering }
     }

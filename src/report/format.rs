@@ -9,6 +9,11 @@ pub fn count(number: u64) -> String {
     groups.join(",")
 }
 
+/// `12.5%`, or `90%`
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0).replace(".0%", "%")
+}
+
 /// `1.5 MiB`
 pub fn bytes(size: u64) -> String {
     bytesize::ByteSize(size).to_string()

@@ -94,7 +94,7 @@ fn rate(per_second: Option<f64>) -> String {
 }
 
 fn percent(share: Option<f64>) -> String {
-    share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0))
+    share.map_or("-".into(), super::format::percent)
 }
 
 impl HotKey {

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::driver::{Context, Shape, Sink};
 use super::pool::Pool;
 use super::sql::IdList;
-use super::{Cause, DatabaseSettings, Engine, QueryError, RowQuery, SourceError};
+use super::{Cause, DatabaseSettings, Engine, Query, QueryError, RowQuery, SourceError};
 use crate::entry::{Column, IdRef, Ids, Kind, Rows};
 use crate::problem::Problem;
 
@@ -70,6 +70,12 @@ impl Database {
     pub async fn describe(&self, query: &RowQuery) -> Result<Arc<[Column]>, SourceError> {
         let shape = self.fresh_shape(query).await.map_err(|cause| self.error(cause))?;
         Ok(shape.columns.clone())
+    }
+
+    /// The columns that [`Self::scan`] would give. The query is not run.
+    pub async fn columns(&self, query: &Query) -> Result<Arc<[Column]>, SourceError> {
+        let shape = async { self.shape_of(query.sql(self.engine())?).await };
+        Ok(shape.await.map_err(|cause| self.error(cause))?.columns.clone())
     }
 
     /// The rows of these ids, in any order, as of a moment after the call began.
@@ -171,16 +177,19 @@ impl Database {
     }
 
     async fn fresh_shape(&self, query: &RowQuery) -> Result<Arc<Shape>, Cause> {
+        let shape = self.shape_of(&query.without_ids(self.engine())?).await?;
+        self.shapes().insert(query.as_str().to_owned(), shape.clone());
+        Ok(shape)
+    }
+
+    async fn shape_of(&self, sql: &str) -> Result<Arc<Shape>, Cause> {
         let Inner { pool, query_timeout, .. } = &*self.0;
-        let sql = &query.without_ids(self.engine())?;
         let describe = pool.run(*query_timeout, |mut lease| async move {
             let shape = lease.connection.describe(sql, *query_timeout).await?;
             pool.release(lease);
             Ok(Arc::new(shape))
         });
-        let shape = describe.boxed().await?;
-        self.shapes().insert(query.as_str().to_owned(), shape.clone());
-        Ok(shape)
+        describe.boxed().await
     }
 
     fn shapes(&self) -> MutexGuard<'_, HashMap<String, Arc<Shape>>> {

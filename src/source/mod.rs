@@ -1,6 +1,7 @@
 //! SQL: three drivers, one kind of row. Every statement is read-only and has a time limit.
 
 mod address;
+mod catalog;
 mod database;
 mod driver;
 mod error;

@@ -81,7 +81,7 @@ impl Database {
         Ok(())
     }
 
-    async fn ask(&self, sql: &str) -> Result<Vec<String>, SourceError> {
+    pub(super) async fn ask(&self, sql: &str) -> Result<Vec<String>, SourceError> {
         let (pool, limit) = (&self.0.pool, self.0.query_timeout);
         let asked = pool.run(limit, |mut lease| async move {
             let answer = lease.connection.ask(sql, limit).await?;

@@ -20,7 +20,10 @@ fn project(cache_keys: &str) -> Project {
 fn assert_problems(project: &Project, expected: &[&[&str]]) {
     let said = project.run(&["check"]).expect_code(78).stderr;
     for parts in expected {
-        assert!(said.lines().any(|line| parts.iter().all(|part| line.contains(part))), "{parts:?} in:\n{said}");
+        assert!(
+            said.lines().any(|line| parts.iter().all(|part| line.contains(part))),
+            "{parts:?} in:\n{said}"
+        );
     }
     assert_eq!(said.lines().count(), expected.len(), "{said}");
 }
@@ -64,8 +67,10 @@ fn check_prints_the_next_three_runs_in_the_jobs_zone() {
     let project = project("");
     project.job("weekly", &format!("{WARMUP}schedule = '30 4 * * 7'\ntime_zone = 'Asia/Kolkata'"));
     let shown = project.run(&["check"]).success().stdout;
-    let runs: Vec<jiff::civil::Date> =
-        shown.split_whitespace().filter_map(|word| word.strip_suffix("T04:30:00+05:30")?.parse().ok()).collect();
+    let runs: Vec<jiff::civil::Date> = shown
+        .split_whitespace()
+        .filter_map(|word| word.strip_suffix("T04:30:00+05:30")?.parse().ok())
+        .collect();
     assert_eq!(runs.len(), 3, "{shown}");
     assert!(runs.iter().all(|day| day.weekday() == jiff::civil::Weekday::Sunday));
 }
@@ -87,8 +92,9 @@ fn no_message_quotes_a_secret() {
 
 #[test]
 fn secrets_come_from_files_and_the_environment_overrides_the_file() {
-    let project = Project::with_config("[redis]\nurl_file = 'redis.url'\n[databases.shop]\nurl_env = 'SHOP_URL'");
-    assert_problems(&project, &[&["redis.url_file"], &["databases.shop.url_env", "SHOP_URL"]]);
+    let project =
+        Project::with_config("[redis]\nurl_file = 'redis.url'\n[databases.shop]\nurl_env = 'SHOP_URL'");
+    assert_problems(&project, &[&["redis.url_file"], &["databases.shop.url_env", "not set"]]);
 
     project.write("redis.url", format!("\u{feff}{REDIS}/2\r\n"));
     let check = |variables: &[(&str, &str)]| {
@@ -114,7 +120,11 @@ fn the_shipped_files_load_however_they_are_saved() {
     project.write("jobs/.#warmup.toml", "an editor's lock");
     let jobs = |file: &Path| -> Vec<_> {
         let config = Config::load(&Sources::file(file)).unwrap_or_else(|problems| panic!("{problems}"));
-        config.jobs.iter().map(|job| (job.name.clone(), job.schedule.as_ref().map(ToString::to_string))).collect()
+        config
+            .jobs
+            .iter()
+            .map(|job| (job.name.clone(), job.schedule.as_ref().map(ToString::to_string)))
+            .collect()
     };
     assert_eq!(jobs(&main), jobs(&root.join("config/cacheopsd.toml")));
     assert!(jobs(&main).iter().any(|(name, _)| name == "warmup"));

@@ -65,7 +65,8 @@ fn a_flapping_server_causes_no_storm() {
         redis.run(&["FLUSHALL"]);
         wait_until("the flush to be noticed", || !redis.keys("cacheops:*canary").is_empty());
     }
-    let passes: u64 = ["ok", "partial", "failed"].iter().map(|outcome| runs(&daemon, "warmup", outcome)).sum();
+    let passes: u64 =
+        ["ok", "partial", "failed"].iter().map(|outcome| runs(&daemon, "warmup", outcome)).sum();
     let allowed = 3 + 2 * u64::from(started.elapsed().as_secs().max(1).ilog2());
     assert!(passes <= allowed, "{passes} passes in {:?}", started.elapsed());
     wait_until("the last flush to be refilled", || redis.keys("product:*").len() == PRODUCTS);

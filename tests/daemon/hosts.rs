@@ -13,11 +13,13 @@ const LEASE: &str = "cacheops:lease:pass:warmup";
 #[test]
 fn each_scheduled_run_happens_once() {
     let (redis, sql) = (Redis::start(), database());
-    let hosts = [(); 3].map(|()| shop::project(&redis.url(), &sql, "settle = '50ms'", "schedule = '* * * * * *'"));
+    let hosts =
+        [(); 3].map(|()| shop::project(&redis.url(), &sql, "settle = '50ms'", "schedule = '* * * * * *'"));
     let started = std::time::Instant::now();
     let daemons = hosts.each_ref().map(|host| host.daemon());
     let total = wait_for("six runs", || {
-        Some(daemons.iter().map(|daemon| runs(daemon, "warmup", "ok")).sum::<u64>()).filter(|&total| total >= 6)
+        Some(daemons.iter().map(|daemon| runs(daemon, "warmup", "ok")).sum::<u64>())
+            .filter(|&total| total >= 6)
     });
     assert!(total <= started.elapsed().as_secs() + 2, "{total} runs in {:?}", started.elapsed());
 }

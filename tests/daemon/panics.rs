@@ -29,7 +29,12 @@ async fn a_panic_fails_one_pass_and_nothing_else() {
     let project = shop::project(&redis.url(), &sql, "settle = '50ms'", "every = '200ms'");
     let mut config = Config::load(&Sources::file(project.path("cacheopsd.toml"))).unwrap();
     let schedule = Some(Schedule::Every(Duration::from_secs(3600)));
-    config.jobs.push(NamedJob { name: "panics".into(), schedule, job: Arc::new(Panics), ..config.jobs[0].clone() });
+    config.jobs.push(NamedJob {
+        name: "panics".into(),
+        schedule,
+        job: Arc::new(Panics),
+        ..config.jobs[0].clone()
+    });
     let board = config.services().board();
     let daemon = Daemon::start(config).await.unwrap();
 

@@ -31,7 +31,9 @@ fn metrics_pass_promtool_and_count_the_work() {
     wait_for_runs(&daemon, "warmup", "ok", 1);
     assert_eq!(daemon.metric("cacheopsd_job_items", &["item=\"written\""]), Some(PRODUCTS as f64));
     assert!(daemon.metric("cacheopsd_job_last_success_timestamp_seconds", &[]).unwrap() > 1e9);
-    wait_until("the server's figures", || daemon.metric("cacheopsd_redis_keys", &[]) >= Some(PRODUCTS as f64));
+    wait_until("the server's figures", || {
+        daemon.metric("cacheopsd_redis_keys", &[]) >= Some(PRODUCTS as f64)
+    });
     assert_eq!(daemon.metric("cacheopsd_redis_memory_max_bytes", &[]), Some(104_857_600.0));
     assert_eq!(daemon.metric("cacheopsd_redis_hit_ratio", &[]), None, "there is no traffic to measure");
 

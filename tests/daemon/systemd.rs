@@ -43,8 +43,11 @@ fn it_tells_systemd_of_each_stage_and_feeds_the_watchdog_while_redis_hangs() {
 fn the_units_are_valid_and_expose_little() {
     let project = Project::with_config("");
     let binary = project.command(&[]).get_program().to_string_lossy().into_owned();
-    for (shipped, name) in [("cacheopsd.service", "cacheopsd.service"), ("cacheopsd@.service", "cacheopsd@a.service")] {
-        let text = std::fs::read_to_string(format!("{}/systemd/{shipped}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    for (shipped, name) in
+        [("cacheopsd.service", "cacheopsd.service"), ("cacheopsd@.service", "cacheopsd@a.service")]
+    {
+        let text =
+            std::fs::read_to_string(format!("{}/systemd/{shipped}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let unit = project.write(name, text.replace("/usr/bin/cacheopsd", &binary));
         let analyze = |arguments: &[&str]| {
             Process::spawn(Command::new("systemd-analyze").args(arguments).arg(&unit)).wait().success()

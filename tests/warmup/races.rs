@@ -74,7 +74,8 @@ fn writers_during_a_warmup_leave_no_stale_entry() {
                 // Just ahead of the warmup, where the race is.
                 let next = redis.keys("product:*").len() + fastrand::usize(1..300);
                 let delete = || redis.run(&["DEL", &format!("product:{next}")]);
-                application.execute(&format!("BEGIN; UPDATE products SET stock = stock + 1 WHERE id = {next}"));
+                application
+                    .execute(&format!("BEGIN; UPDATE products SET stock = stock + 1 WHERE id = {next}"));
                 if deletes_first {
                     delete();
                     std::thread::sleep(std::time::Duration::from_millis(100));

@@ -48,7 +48,8 @@ fn the_applications_entry_keeps_its_value_and_ttl_and_a_marker_gives_way() {
 fn ttls_are_spread_evenly_and_not_by_rank() {
     let (redis, sql) = (Redis::start(), with_products(Sql::sqlite(), 12_000));
     shop::project(&redis.url(), &sql, &format!("{QUICK}jitter = '1m'"), "").report("warmup");
-    let script = "local ttls = {} for id = 1, 12000 do ttls[id] = redis.call('TTL', 'product:' .. id) end return ttls";
+    let script =
+        "local ttls = {} for id = 1, 12000 do ttls[id] = redis.call('TTL', 'product:' .. id) end return ttls";
     let ttls: Vec<i64> = redis.query(&["EVAL", script, "0"]);
 
     let mut by_second = BTreeMap::new();
@@ -109,7 +110,9 @@ fn a_dry_run_shows_entries_and_writes_nothing_anywhere() {
 fn hashes_copies_envelopes_and_composite_ids() {
     let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 300));
     let cache = |name: &str, keys: &str| {
-        format!("[caches.{name}]\nttl = '1h'\n{QUICK}query = 'SELECT id, stock FROM products WHERE id IN (:ids)'\n{keys}\n")
+        format!(
+            "[caches.{name}]\nttl = '1h'\n{QUICK}query = 'SELECT id, stock FROM products WHERE id IN (:ids)'\n{keys}\n"
+        )
     };
     let project = Project::new(
         &redis.url(),
@@ -117,15 +120,21 @@ fn hashes_copies_envelopes_and_composite_ids() {
             shop::tables(&sql.url()),
             cache("hash", "key = 'hash:{id}'\nformat = 'hash'"),
             cache("copies", "key = 'copy:{id}'\ncopies = 3"),
-            cache("logical", "key = 'logical:{id}'\nenvelope = { data = 'd', expiry = 'e', unit = 'seconds' }"),
-            cache("pair", "key = 'pair:{category}:{id}'")
-                .replace("id, stock FROM products WHERE id", "id, category FROM products WHERE (category, id)"),
+            cache(
+                "logical",
+                "key = 'logical:{id}'\nenvelope = { data = 'd', expiry = 'e', unit = 'seconds' }",
+            ),
+            cache("pair", "key = 'pair:{category}:{id}'").replace(
+                "id, stock FROM products WHERE id",
+                "id, category FROM products WHERE (category, id)",
+            ),
         ]
         .concat(),
     );
     for name in ["hash", "copies", "logical", "pair"] {
         let job = shop::WARMUP.replace("'product'", &format!("'{name}'"));
-        project.job(name, &if name == "pair" { job.replace("SELECT id", "SELECT category, id") } else { job });
+        project
+            .job(name, &if name == "pair" { job.replace("SELECT id", "SELECT category, id") } else { job });
     }
     let reports = project.run(&["run", "warmup", "--json"]).success().json_values();
     assert_eq!(reports.iter().map(counts).collect::<Vec<_>>(), [[300, 0, 0, 0]; 4]);

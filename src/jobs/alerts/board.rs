@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::metric::{Metric, Reading, percent};
+use super::metric::{Metric, Reading};
 use super::rules::Rule;
 use crate::duration::Period;
 use crate::jobs::Standing;
 use crate::notify::KeyNote;
 use crate::report::audit::Cliff;
+use crate::report::format::percent;
 use crate::report::format::{count, timestamp};
-use crate::report::{AuditReport, Details, HotkeysReport, Outcome};
+use crate::report::{AuditReport, BloomReport, Details, HotkeysReport, Outcome, RefreshReport, VerifyReport};
 use crate::text::printable;
 
 /// A watch that keeps failing says so more often than this; one that has recovered may say nothing.
@@ -67,13 +68,60 @@ pub fn findings(rule: &Rule, standing: &Standing, now: i64) -> Option<Reading> {
     }
     let name = &standing.job.name;
     let reports = standing.last.iter().map(|last| &last.report).chain(&standing.watch);
-    let latest = reports.max_by_key(|report| report.finished_millis());
+    let latest =
+        reports.filter(|report| report.details.is_some()).max_by_key(|report| report.finished_millis());
     let reading = latest.and_then(|report| match report.details.as_ref()? {
         Details::Hotkeys(report) => hot_keys(report),
         Details::Audit(report) => Some(expiry_cliff(report, rule.window, now)),
+        Details::Bloom(report) if rule.metric == Metric::FilterLost => {
+            Some(filter_lost(name, report, rule.window, now))
+        }
+        Details::Bloom(report) => filter_overfull(name, report),
+        Details::Refresh(report) => Some(refresh_backlog(name, report)),
+        Details::Verify(report) => stale_entries(name, report),
         _ => None,
     });
     Some(reading.unwrap_or_else(|| Reading::unknown(format!("Job {name} has not measured it"))))
+}
+
+fn filter_lost(name: &str, report: &BloomReport, window: Duration, now: i64) -> Reading {
+    match report.lost_millis.filter(|lost| report.open || now - lost < window.as_millis() as i64) {
+        None => Reading::measured(0.0, format!("The filter of job {name} has not been lost")),
+        Some(lost) => {
+            let state = if report.open { "lets everything through until it is rebuilt" } else { "is back" };
+            Reading::measured(
+                1.0,
+                format!("The filter of job {name} was lost at {}, and {state}", timestamp(lost)),
+            )
+        }
+    }
+}
+
+fn filter_overfull(name: &str, report: &BloomReport) -> Option<Reading> {
+    let (rate, target) = (report.error_rate, report.target_error_rate);
+    let summary = format!(
+        "The filter of job {name} passes {:.3}% of absent ids, and is sized for {:.3}%",
+        rate * 100.0,
+        target * 100.0
+    );
+    (target > 0.0 && !report.open)
+        .then(|| Reading { details: report.remarks(), ..Reading::measured(rate / target, summary) })
+}
+
+fn refresh_backlog(name: &str, report: &RefreshReport) -> Reading {
+    let oldest = Period::seconds(report.oldest_overdue_seconds as u64);
+    let summary = match report.backlog {
+        0 => format!("Job {name} has no expired entry"),
+        entries => format!("Job {name} has {} expired entries, the oldest by {oldest}", count(entries)),
+    };
+    Reading::measured(report.oldest_overdue_seconds, summary)
+}
+
+fn stale_entries(name: &str, report: &VerifyReport) -> Option<Reading> {
+    let wrong = (report.stale + report.orphaned + report.hiding).saturating_sub(report.repaired);
+    let summary =
+        format!("Job {name} left {} of {} checked entries wrong", count(wrong), count(report.checked));
+    (report.checked > 0).then(|| Reading::measured(wrong as f64 / report.checked as f64, summary))
 }
 
 fn hot_keys(report: &HotkeysReport) -> Option<Reading> {

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::metric::percent;
 use crate::duration::Period;
 use crate::observe::{Emptied, Emptying, History};
 use crate::report::alerts::{Cause, Diagnosis, KeyShare};
 use crate::report::format::count;
+use crate::report::format::percent;
 
 /// Fewer sampled misses than this prove nothing.
 const FEWEST_MISSES: u64 = 20;

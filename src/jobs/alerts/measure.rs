@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use super::diagnosis::{Missed, penetration_share};
 use super::lifecycle::{Episodes, Measured};
-use super::metric::{Metric, Reading, Value, percent};
+use super::metric::{Metric, Reading, Value};
 use super::rules::Rule;
 use super::{board, servers};
 use crate::jobs::Standing;
 use crate::observe::{DatabaseLoad, History, NodeReading};
 use crate::report::alerts::ChannelReport;
+use crate::report::format::percent;
 
 /// Everything that was found out in one pass.
 pub struct Facts<'a> {

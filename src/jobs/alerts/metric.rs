@@ -159,7 +159,3 @@ impl Reading {
         }
     }
 }
-
-pub fn percent(share: f64) -> String {
-    format!("{:.1}%", share * 100.0).replace(".0%", "%")
-}

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
-use super::metric::{Metric, percent};
+use super::metric::Metric;
 use super::settings::{RuleSettings, Settings};
 use crate::duration::Period;
 use crate::notify::Severity;
 use crate::problem::{Problem, unknown_name};
+use crate::report::format::percent;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Every reading in the longest window is kept in memory.

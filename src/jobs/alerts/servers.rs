@@ -1,9 +1,10 @@
 //! Readings of Redis and the databases. Pure.
 
-use super::metric::{Metric, Reading, Value, percent};
+use super::metric::{Metric, Reading, Value};
 use super::rules::Rule;
 use crate::duration::Period;
 use crate::observe::{DatabaseLoad, History, NodeReading, Series};
+use crate::report::format::percent;
 use crate::report::format::{bytes, count};
 use crate::source::QueryUnit;
 use crate::store::{Failure, StoreError};

@@ -87,12 +87,12 @@ impl Findings<'_> {
         let kinds =
             self.pass.services.store.send(questions).await.map(|replies| replies.values).unwrap_or_default();
         let mut kinds =
-            kinds.into_iter().map(|kind| decode::<Vec<u8>>(kind).ok().filter(|kind| kind != b"none"));
+            kinds.into_iter().map(|kind| decode::<String>(kind).ok().filter(|kind| kind != "none"));
         for big in &census.biggest {
             report.biggest.push(BigKey {
                 key: printable(&big.name),
                 bytes: big.bytes,
-                kind: kinds.next().flatten().map(|kind| printable(&kind)),
+                kind: kinds.next().flatten().map(|kind| printable(kind.as_bytes())),
                 node: big.node.clone(),
                 estimated: big.detail.estimated,
             });

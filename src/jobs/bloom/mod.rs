@@ -1,21 +1,112 @@
-//! The bloom job.
+//! Builds a bloom filter that the application reads unchanged, and keeps it free of false negatives.
+//!
+//! A pass scans the ids and merges them into the live filter, or replaces it. The watch adds new
+//! rows between passes, and opens a filter that was lost until a pass has rebuilt it.
+
+mod bitmap;
+mod build;
+mod items;
+mod module;
+mod pass;
+mod proof;
+mod record;
+mod remote;
+mod settings;
+mod staging;
+mod tail;
+mod watch;
 
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
+use futures_util::future::BoxFuture;
 
-use super::{Job, JobSettings, Setup};
+use super::{Ended, IdsQuery, Job, JobError, JobSettings, Needs, Pass, Services, Setup, Watch};
+use crate::filter::{Geometry, Storage, Target, redisson};
 use crate::problem::Problem;
+use crate::text::glob_literal;
+use items::Recipe;
+use record::Alarm;
+pub use settings::Settings;
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {}
+struct Bloom {
+    settings: Settings,
+    ids: IdsQuery,
+    recipe: Recipe,
+    /// As configured. Redisson's own record of it wins, and a RedisBloom filter is sized for its table.
+    geometry: Geometry,
+    target: Target,
+}
 
 impl JobSettings for Settings {
     const KIND: &'static str = "bloom";
 
-    fn build(self, _setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>> {
-        Err(vec![Problem::new("kind", "this build has no such job")])
+    fn build(self, setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>> {
+        let mut problems = self.broken_rules();
+        let size = self.size().map_err(|problem| problems.push(problem));
+        let ids = setup.ids_query(self.ids.clone(), None).map_err(|more| problems.extend(more));
+        if let (Ok(ids), Some(new_ids)) = (&ids, &self.new_ids) {
+            let refusal = new_ids.check(ids.database.engine()).err();
+            problems.extend(refusal.map(|error| Problem::new("new_ids", format!("the query {error}"))));
+        }
+        match (size, ids) {
+            (Ok((geometry, target)), Ok(ids)) if problems.is_empty() => {
+                Ok(Arc::new(Bloom { recipe: Recipe::of(&self), settings: self, ids, geometry, target }))
+            }
+            _ => Err(problems),
+        }
+    }
+}
+
+impl Bloom {
+    fn storage(&self) -> Storage {
+        self.settings.format.storage()
+    }
+}
+
+impl Job for Bloom {
+    fn pass<'a>(&'a self, pass: &'a Pass) -> BoxFuture<'a, Result<Ended, JobError>> {
+        Box::pin(pass::run(self, pass))
+    }
+
+    fn watch<'a>(&'a self, watch: &'a Watch) -> Option<BoxFuture<'a, Result<(), JobError>>> {
+        Some(Box::pin(watch::run(self, watch)))
+    }
+
+    fn fills_cache(&self) -> bool {
+        true
+    }
+
+    fn pass_wanted_at(&self, name: &str, services: &Services) -> Option<i64> {
+        Alarm::known(&services.state, name).map(|alarm| alarm.pass_millis)
+    }
+
+    fn needs(&self) -> Needs {
+        let mut commands = [staging::COMMANDS, &["exists"]].concat();
+        let mut keys = vec![self.settings.key.clone()];
+        let mut optional_commands = Vec::new();
+        if self.storage() == Storage::Module {
+            commands.extend(module::COMMANDS);
+            optional_commands.extend(module::LOADING_COMMANDS);
+        } else {
+            commands.extend(bitmap::COMMANDS);
+        }
+        if self.storage() == Storage::BitmapWithConfig {
+            commands.extend(["hmget", "hset"]);
+            keys.push(redisson::config_key(&self.settings.key));
+        }
+        let new_ids = self.settings.new_ids.as_ref().map(|query| {
+            (
+                "new_ids",
+                IdsQuery { query: query.after_nothing(self.ids.database.engine()), ..self.ids.clone() },
+            )
+        });
+        Needs {
+            commands,
+            optional_commands,
+            keys: keys.iter().map(|key| glob_literal(key.as_bytes())).collect(),
+            queries: [("ids", self.ids.clone())].into_iter().chain(new_ids).collect(),
+            must_not_be_evicted: keys.into_iter().map(String::into_bytes).collect(),
+            ..Needs::default()
+        }
     }
 }

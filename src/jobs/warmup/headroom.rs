@@ -132,7 +132,8 @@ impl Headroom {
     async fn measure(&self, before: Option<Measured>) -> Result<(Measured, Vec<Option<Budget>>), JobError> {
         let read = async |topology: Arc<Topology>| {
             let infos =
-                try_join_all(topology.shards().iter().map(|shard| shard.primary.info("memory"))).await?;
+                try_join_all(topology.shards().iter().map(|shard| shard.primary.info("memory keyspace")))
+                    .await?;
             Ok::<_, JobError>((topology, infos))
         };
         let (topology, infos) = match read(self.store.topology().await?).await {
@@ -144,6 +145,8 @@ impl Headroom {
         let mut budgets = Vec::new();
         for ((room, info), shard) in rooms.iter_mut().zip(&infos).zip(topology.shards()) {
             let (free, hourly) = limits(info, &self.settings, self.entries_expire);
+            let keys = info.part(&format!("db{}", self.store.database_number()), "keys").unwrap_or(0);
+            let free = less_table_growth(free, keys);
             // By slot, which a failover does not change.
             let name = format!("eviction.{}", shard.slots[0].start());
             let budget = if hourly > 0 {
@@ -186,6 +189,14 @@ impl Measured {
         prepared.writes = writes;
         evicting
     }
+}
+
+/// At a power of two, Redis doubles its tables of keys and of expiries in one step.
+fn less_table_growth(free: u64, keys: u64) -> u64 {
+    const BYTES_A_KEY: u64 = 2 * 2 * 8;
+    let threshold = keys.next_power_of_two();
+    let before_growth = (threshold - keys) * KEY_OVERHEAD as u64;
+    if before_growth < free { free.saturating_sub(threshold * BYTES_A_KEY) } else { free }
 }
 
 /// A node's bytes below the fill line, and its hourly allowance above it.

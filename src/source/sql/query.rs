@@ -149,6 +149,13 @@ impl Readings {
         self.by_engine[engine as usize].as_ref().map_err(Clone::clone)
     }
 
+    /// A query with no placeholder, made from this one for one engine.
+    fn derived(&self, engine: Engine, sql: impl FnOnce(&Reading) -> String) -> Query {
+        let reading =
+            self.get(engine).map(|reading| Reading { sql: sql(reading), slots: Vec::new(), arity: 1 });
+        Query(Self { text: self.text.clone(), by_engine: Arc::new(Engine::ALL.map(|_| reading.clone())) })
+    }
+
     fn any(&self) -> Result<&Reading, QueryError> {
         self.by_engine.iter().flatten().next().map_or_else(|| self.get(Engine::Postgres), Ok)
     }
@@ -230,6 +237,14 @@ query_type!(
 );
 
 impl Query {
+    /// Its rows in rising order of one column or, with `highest`, that many from the top down.
+    pub fn sorted(&self, engine: Engine, column: usize, highest: Option<usize>) -> Self {
+        let top = highest.map(|rows| format!(" DESC LIMIT {rows}")).unwrap_or_default();
+        self.0.derived(engine, |reading| {
+            format!("SELECT * FROM ({}) AS listed ORDER BY {}{top}", reading.sql, column + 1)
+        })
+    }
+
     pub(in crate::source) fn sql(&self, engine: Engine) -> Result<&str, QueryError> {
         Ok(&self.0.get(engine)?.sql)
     }
@@ -255,14 +270,32 @@ impl RowQuery {
 impl CursorQuery {
     /// The query for what follows `cursor`, which is a cell of a column of this kind.
     pub fn after(&self, engine: Engine, cursor: &str, kind: &Kind) -> Query {
-        let reading = self.0.get(engine).map(|reading| Reading {
-            sql: reading.filled(&cursor_literal(engine, cursor, kind)),
-            slots: Vec::new(),
-            arity: 1,
-        });
-        Query(Readings {
-            text: self.0.text.clone(),
-            by_engine: Arc::new(Engine::ALL.map(|_| reading.clone())),
+        self.0.derived(engine, |reading| reading.filled(&cursor_literal(engine, cursor, kind)))
+    }
+
+    /// The query for every row, from a cursor below any of this kind.
+    pub fn after_all(&self, engine: Engine, kind: &Kind) -> Query {
+        let lowest = match kind {
+            Kind::Integer | Kind::Decimal | Kind::Float => "-9223372036854775807",
+            Kind::Date => "1970-01-02",
+            // MySQL's TIMESTAMP goes no lower, in any zone.
+            Kind::LocalTime | Kind::Instant => "1970-01-02 00:00:00",
+            Kind::Uuid => "00000000-0000-0000-0000-000000000000",
+            _ => "",
+        };
+        self.after(engine, lowest, kind)
+    }
+
+    /// The query for no row at all, which has the same columns as any other.
+    pub fn after_nothing(&self, engine: Engine) -> Query {
+        self.0.derived(engine, |reading| reading.filled("NULL"))
+    }
+
+    pub fn has_limit(&self) -> bool {
+        let mut depth = 0;
+        tokens(self.as_str(), Engine::Postgres).unwrap_or_default().iter().any(|token| {
+            depth += token.nesting();
+            depth == 0 && token.is("limit")
         })
     }
 }

@@ -1,0 +1,94 @@
+//! What the passes and the watch, on any host, tell each other about a filter.
+
+use serde::{Deserialize, Serialize};
+
+use super::Bloom;
+
+use super::tail::Start;
+use crate::duration::unix_millis;
+use crate::entry::Ids;
+use crate::filter::Geometry;
+use crate::report::BloomReport;
+use crate::state::{State, StateError, Versioned};
+
+const LONGEST_GAP_MILLIS: i64 = 60_000;
+
+/// What the last pass left in the filter.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// Of the settings that decide which bits an id has.
+    pub digest: u64,
+    pub geometry: Geometry,
+    pub made_millis: i64,
+    /// Ids that must pass.
+    pub witnesses: Ids,
+    /// The most rows that a scan has had since the filter was last made.
+    pub most_rows: u64,
+    pub start: Start,
+    pub report: BloomReport,
+}
+
+impl Versioned for Record {
+    const VERSION: u32 = 1;
+}
+
+impl Record {
+    pub fn digest(job: &Bloom) -> u64 {
+        let (settings, item) = (&job.settings, job.recipe.item.as_ref().map(ToString::to_string));
+        let described =
+            serde_json::json!([settings.key, settings.format, job.geometry, item, job.recipe.encoding]);
+        xxhash_rust::xxh3::xxh3_64(described.to_string().as_bytes())
+    }
+
+    /// `None` also if it is about other settings.
+    pub fn known(job: &Bloom, state: &State, name: &str) -> Option<Self> {
+        state.known::<Self>(&format!("filter.{name}")).filter(|record| record.digest == Self::digest(job))
+    }
+
+    pub async fn fetch(job: &Bloom, state: &State, name: &str) -> Option<Self> {
+        state.get::<Self>(&format!("filter.{name}")).await.filter(|record| record.digest == Self::digest(job))
+    }
+
+    pub async fn save(&self, state: &State, name: &str) -> Result<(), StateError> {
+        state.put(&format!("filter.{name}"), self).await.map(drop)
+    }
+}
+
+/// A call for a pass ahead of the schedule.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Alarm {
+    pub pass_millis: i64,
+    /// When the filter was last found lost.
+    pub lost_millis: Option<i64>,
+    /// Calls in quick succession.
+    streak: u32,
+}
+
+impl Versioned for Alarm {
+    const VERSION: u32 = 1;
+}
+
+impl Alarm {
+    pub fn known(state: &State, name: &str) -> Option<Self> {
+        state.known(&format!("filter-alarm.{name}"))
+    }
+
+    pub async fn save(&self, state: &State, name: &str) -> Result<(), StateError> {
+        state.put(&format!("filter-alarm.{name}"), self).await.map(drop)
+    }
+
+    pub async fn raise(state: &State, name: &str, is_lost: bool) -> Result<(), StateError> {
+        Self::known(state, name).unwrap_or_default().next(is_lost, unix_millis()).save(state, name).await
+    }
+
+    /// A filter that is evicted over and over must not keep the database scanning.
+    fn next(self, is_lost: bool, now: i64) -> Self {
+        let gap = (500 << self.streak.min(10)).min(LONGEST_GAP_MILLIS);
+        let (pass_millis, streak) = match now - self.pass_millis {
+            since if since < -LONGEST_GAP_MILLIS || since > 10_000 + 2 * gap => (now, 0),
+            since if since < 0 => (self.pass_millis, self.streak),
+            _ => (now.max(self.pass_millis + gap), self.streak + 1),
+        };
+        Self { pass_millis, streak, lost_millis: is_lost.then_some(now).or(self.lost_millis) }
+    }
+}

@@ -1,0 +1,119 @@
+//! A filter that is built out of the readers' sight, and then takes the live one's place at once.
+//!
+//! A staging key has a short TTL. So a crash leaves nothing behind, and a daemon that was frozen
+//! cannot publish an old scan. If the key is evicted, the next write makes it anew without a TTL,
+//! which is how that is noticed.
+
+use std::time::Duration;
+
+use tokio_util::task::TaskTracker;
+
+use super::remote::Remote;
+use super::{bitmap, module};
+use crate::jobs::{JobError, Services};
+use crate::store::{Script, StoreError, slot_of};
+
+pub(super) const COMMANDS: &[&str] = &["persist", "pexpire", "pttl", "rename", "unlink"];
+pub(super) const LIFE_MILLIS: u64 = 15_000;
+
+static RENEW: Script =
+    Script::new("return look('PTTL', KEYS[1]) > 0 and redis.call('PEXPIRE', KEYS[1], ARGV[1]) or 0");
+
+static PUBLISH: Script = Script::new(
+    "if look('PTTL', KEYS[1]) <= 0 then return -1 end
+    if ARGV[1] == '0' and look('EXISTS', KEYS[2]) == 1 then return 0 end
+    redis.call('UNLINK', KEYS[2])
+    redis.call('RENAME', KEYS[1], KEYS[2])
+    redis.call('PERSIST', KEYS[2])
+    return 1",
+);
+
+/// Dropping it removes the key.
+pub(super) struct Staging {
+    pub remote: Remote,
+    live_key: Vec<u8>,
+    cleanup: TaskTracker,
+}
+
+impl Staging {
+    pub fn beside(live: &Remote, services: &Services) -> Self {
+        let key =
+            live.store.own_key_in_slot(&format!("staging:{:016x}", fastrand::u64(..)), slot_of(&live.key));
+        Self {
+            remote: Remote { key, ..live.clone() },
+            live_key: live.key.clone(),
+            cleanup: services.cleanup.clone(),
+        }
+    }
+
+    pub async fn start_clock(&self) -> Result<(), StoreError> {
+        self.remote.run(self.remote.command("PEXPIRE").arg(LIFE_MILLIS).take()).await
+    }
+
+    pub async fn keep_during<T>(
+        &self,
+        work: impl Future<Output = Result<T, JobError>>,
+    ) -> Result<T, JobError> {
+        let renew = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(LIFE_MILLIS / 5)).await;
+                if !self.remote.store.eval::<bool, _>(&RENEW, &[&self.remote.key], LIFE_MILLIS).await? {
+                    return Err(vanished());
+                }
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            failure = renew => failure,
+        }
+    }
+
+    /// Returns false if there is a live filter and `over_another` is not set.
+    pub async fn publish(&self, over_another: bool) -> Result<bool, JobError> {
+        let keys = [&self.remote.key, &self.live_key];
+        match self.remote.store.eval(&PUBLISH, &keys, over_another).await? {
+            -1 => Err(vanished()),
+            published => Ok(published == 1),
+        }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let remote = Remote { store: self.remote.store.with_patience(Duration::ZERO), ..self.remote.clone() };
+        self.cleanup.spawn(async move { remote.run::<()>(remote.command("UNLINK")).await });
+    }
+}
+
+pub(super) fn vanished() -> JobError {
+    JobError::Refused("the new filter was evicted or lost before it could be published".to_owned())
+}
+
+/// Puts a filter that lets everything through in the place of one that was lost.
+pub(super) async fn open(live: &Remote, services: &Services) -> Result<(), JobError> {
+    let staging = Staging::beside(live, services);
+    if live.is_module() {
+        module::fill_with_ones(&staging, module::takes_our_bytes(Staging::beside(live, services)).await?)
+            .await?;
+    } else {
+        bitmap::upload_ones(&staging).await?;
+    }
+    if !staging.remote.is_open().await? {
+        return Err(
+            live.refusal("was lost, and this server cannot make a filter that lets everything through")
+        );
+    }
+    staging.publish(true).await.map(drop)
+}
+
+/// Whether the filter's node can take this much more. `may_evict` allows for what a filter needs
+/// at any price: a lost one had its memory before.
+pub(super) async fn has_room(live: &Remote, bytes: u64, may_evict: bool) -> Result<bool, StoreError> {
+    /// A cache that is always full must still be able to get a small filter.
+    const EVICTABLE_SHARE: u64 = 100;
+    let info = live.store.topology().await?.primary_of(&live.key).info("memory").await?;
+    let Some(most) = info.max_memory() else { return Ok(true) };
+    let evicts = info.text("maxmemory_policy").is_some_and(|policy| policy != "noeviction");
+    let is_free = info.counted_memory().unwrap_or(most) + bytes + bytes / 4 <= most;
+    Ok(is_free || (evicts && (may_evict || bytes <= most / EVICTABLE_SHARE)))
+}
