@@ -14,6 +14,7 @@ mod measure;
 mod reader;
 mod refresh;
 mod table;
+mod variation;
 mod warmup;
 
 use clap::Parser;

@@ -1,3 +1,91 @@
-use crate::table::Bench;
+//! Rebuilding expired envelopes, and comparing entries with their rows.
 
-pub fn run(_: &Bench) {}
+use std::process::Command;
+
+use redis::cmd;
+
+use crate::measure::process;
+use crate::support::sql::{Engine, Sql};
+use crate::support::{Project, shop};
+use crate::table::{Bench, Contender, megabytes};
+use crate::variation::{DATABASES, SERVERS, Servers, Variation};
+use crate::warmup::ENVELOPE;
+
+const ENTRIES: u64 = 200_000;
+
+fn stage(variation: Variation, rows: u64, cache_keys: &str) -> (Servers, Sql, Project) {
+    let (mut servers, sql) = (variation.cache(&[]), shop::with_products(variation.database(), rows));
+    variation.reshape(&sql, "products");
+    let project = Project::new(&servers.redis_url(), &(shop::tables(&servers.sql_url(&sql)) + cache_keys));
+    project.job("warmup", shop::WARMUP).report("warmup");
+    std::fs::remove_file(project.path("jobs/warmup.toml")).unwrap();
+    (servers, sql, project)
+}
+
+/// Sets every envelope's expiry in the past.
+fn expire(servers: &Servers) {
+    for node in &servers.nodes {
+        let mut connection = node.connection();
+        for keys in node.keys("product:*").chunks(1000) {
+            let reads = keys.iter().fold(redis::pipe(), |mut reads, key| std::mem::take(reads.get(key)));
+            let values: Vec<String> = reads.query(&mut connection).unwrap();
+            let expired = values.iter().map(|value| {
+                format!("{}\"expiry\":1700000000000}}", value.rsplit_once("\"expiry\"").unwrap().0)
+            });
+            node.load(keys.iter().zip(expired).map(|(key, value)| cmd("SET").arg(key).arg(value).take()));
+        }
+    }
+    servers.forget_runs();
+}
+
+pub fn run(bench: &Bench) {
+    for (case, variation) in Variation::wanted(bench, "refresh", &[SERVERS, DATABASES, &["20kb"]]) {
+        let rows = variation.rows(ENTRIES);
+        let (mut servers, sql, project) = stage(variation, rows, ENVELOPE);
+        project.job("refresh", "kind = 'refresh'\ncache = 'product'\nevery = '1h'\nmax_entries = 2_000_000");
+        let urls = [servers.redis_url(), servers.sql_url(&sql)];
+        let mut product = || {
+            expire(&servers);
+            let (sample, report) = variation.pass(&project, "refresh");
+            assert_eq!(report["refreshed"], rows);
+            sample
+        };
+        let peer: Contender = &mut || {
+            expire(&servers);
+            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/refresh.py");
+            process(Command::new("/usr/bin/python3").arg(script).args(&urls)).0
+        };
+        let has_peer =
+            sql.engine() == Engine::Postgres && !["cluster", "text-ids", "uuid-ids"].contains(&variation.0);
+        bench.compare(
+            &case,
+            if variation.is("") { "3× the peer" } else { "" },
+            &mut product,
+            has_peer.then_some(peer),
+            None,
+        );
+        if variation.is("") {
+            bench.figure("refresh, commands over 10 ms", "none", &servers.slow_commands());
+        }
+    }
+    if bench.wants("refresh/tracking") {
+        let (_servers, _sql, project) = stage(Variation(""), 1_000_000, ENVELOPE);
+        let (sample, report) =
+            Variation("").pass(project.job("refresh", "kind = 'refresh'\ncache = 'product'"), "refresh");
+        assert_eq!(report["tracked"], 1_000_000);
+        bench.figure("refresh/tracking, 1M entries", "150 MB", &megabytes(sample.peak_bytes.unwrap()));
+    }
+    for (case, variation) in Variation::wanted(bench, "verify", &[SERVERS, DATABASES, &["hash", "20kb"]]) {
+        let rows = variation.rows(ENTRIES);
+        let (servers, _sql, project) =
+            stage(variation, rows, if variation.is("hash") { "format = 'hash'" } else { "" });
+        project.job("verify", "kind = 'verify'\ncache = 'product'\nevery = '1h'\nsample = 'all'");
+        let mut product = || {
+            servers.forget_runs();
+            let (sample, report) = variation.pass(&project, "verify");
+            assert_eq!((&report["checked"], &report["stale"]), (&rows.into(), &0.into()));
+            sample
+        };
+        bench.compare(&case, "", &mut product, None, None);
+    }
+}

@@ -79,7 +79,7 @@ impl Standing {
         match self.due_millis {
             _ if self.paused => "paused".to_owned(),
             None => "by hand".to_owned(),
-            Some(0) => "now".to_owned(),
+            Some(due) if due == 0 || due.abs_diff(now_millis) < 1000 => "now".to_owned(),
             Some(due) if due > now_millis => relative(due, now_millis),
             Some(due) => format!("due {}", relative(due, now_millis)),
         }

@@ -37,7 +37,7 @@ fn provide_secrets(project: &Project, table: &Table) {
 #[test]
 fn every_configuration_in_the_manual_loads() {
     let shipped = fs::read_to_string(in_checkout("config/cacheopsd.toml")).unwrap();
-    let shipped: Table = format!("{shipped}\n[channels.oncall]\nkind = 'slack'\nurl_file = 'oncall'\n[channels.pager]\nkind = 'pagerduty'\nrouting_key_file = 'pager'").parse().unwrap();
+    let shipped: Table = format!("{shipped}\n[channels.oncall]\nkind = 'slack'\nurl_file = 'oncall'\n[channels.pager]\nkind = 'webhook'\nurl_file = 'pager'").parse().unwrap();
     let (mut loaded, mut failures) = (0, Vec::new());
     for (path, page) in pages() {
         for block in page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {

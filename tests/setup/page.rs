@@ -57,7 +57,7 @@ fn a_browser_shows_the_trouble_its_cause_and_key_names_as_text() {
     assert!(dom.contains("&lt;img/src=x") && !dom.contains("<img") && !dom.contains("<script"), "{dom}");
     assert!(!dom.contains("http://") && !dom.contains("https://") && !dom.contains("sturdy"), "{dom}");
 
-    let pictures = [("light", 1, "1200,900"), ("dark", 0, "1200,900"), ("phone", 0, "390,2000")].map(
+    let pictures = [("light", 1, "1200,1150"), ("dark", 0, "1200,1150"), ("phone", 0, "390,2000")].map(
         |(name, scheme, size)| {
             let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("status-{name}.png"));
             let flags = [

@@ -6,6 +6,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+mod inbox;
 mod load;
 mod process;
 mod project;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use cacheopsd::drill::server::Port;
 pub use cluster::{Cluster, slot_of};
+pub use inbox::{Inbox, Mood};
 pub use load::Load;
 pub use process::{Output, Process, Signal, memory_of, signal};
 pub use project::{Daemon, Project, Response};

@@ -11,22 +11,23 @@ use crate::report::{AuditReport, BloomReport, Details, Findings, HotkeysReport, 
 const KEYS_SHOWN: usize = 8;
 
 pub(super) fn alerts(standings: &[Standing], now: i64) -> Markup {
-    let unknown = rules_in(standings, RuleState::Unknown);
+    let names = |state| {
+        rules_in(standings, state).iter().map(|rule| rule.rule.as_str()).collect::<Vec<_>>().join(", ")
+    };
     html! {
-        @for rule in rules_in(standings, RuleState::Firing) { (alert(rule, "bad", now)) }
-        @for rule in rules_in(standings, RuleState::Pending) { (alert(rule, "warn", now)) }
-        @if !unknown.is_empty() {
-            p.quiet.wide { "Not measured: " (unknown.iter().map(|rule| rule.rule.as_str()).collect::<Vec<_>>().join(", ")) }
+        @for rule in rules_in(standings, RuleState::Firing) { (alert(rule, now)) }
+        @for (state, tone) in [(RuleState::Pending, "warn"), (RuleState::Unknown, "unknown")] {
+            @if !names(state).is_empty() { p.wide { span.badge.(tone) { (state.name()) } " " (names(state)) } }
         }
     }
 }
 
-fn alert(rule: &RuleReport, tone: &str, now: i64) -> Markup {
+fn alert(rule: &RuleReport, now: i64) -> Markup {
     html! {
-        section.wide.alert.(tone) {
+        section.wide.alert.bad {
             h2 { (rule.summary) }
             p.quiet {
-                (rule.rule) " · " (rule.severity) " · " (rule.state.name())
+                (rule.rule) " · " (rule.severity)
                 @if let Some(since) = rule.since_millis { " · began " (relative(since, now)) }
                 @if let Some(by) = &rule.muted_by { " · muted by " (by) }
             }

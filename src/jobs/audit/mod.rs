@@ -107,7 +107,13 @@ impl Job for Audit {
                 "hlen",
                 "hscan",
             ],
-            keys: vec![b"*".to_vec()],
+            keys: self
+                .0
+                .smooth
+                .iter()
+                .flat_map(|smooth| smooth.prefixes.globs())
+                .chain([b"*".to_vec()])
+                .collect(),
             ..Needs::default()
         }
     }

@@ -1,0 +1,106 @@
+#!/usr/bin/env python3
+"""Shows that the fault checker can fail, by switching off each safety mechanism in turn.
+
+The switches go into a copy of the tree, so the product has none. Arguments pick mechanisms.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Mechanism(NamedTuple):
+    promise: int
+    fault: str
+    file: str
+    original: str
+    # OFF stands for the condition that the mechanism is switched off.
+    changed: str
+
+
+MECHANISMS = {
+    "second-read": Mechanism(
+        1, "Nothing", "sync/settle.rs", "if changed.contains(&true) {", "if !OFF && changed.contains(&true) {"
+    ),
+    "journal": Mechanism(
+        1, "Kill", "sync/settle.rs", "self.retract(ids).await?;", "if !OFF { self.retract(ids).await?; }"
+    ),
+    "conditional-write": Mechanism(
+        1,
+        "Nothing",
+        "sync/commands.rs",
+        'command.arg("NX");',
+        'if !OFF { command.arg("NX"); }',
+    ),
+    "headroom": Mechanism(
+        2, "Nothing", "jobs/bloom/tail.rs", "for run in &self.owed {", "for run in self.owed.iter().filter(|_| !OFF) {"
+    ),
+    "opening": Mechanism(
+        2,
+        "LoseFilterAndDatabase",
+        "jobs/bloom/staging.rs",
+        "staging.publish(true).await.map(drop)",
+        "if OFF { return Ok(()); } staging.publish(true).await.map(drop)",
+    ),
+    "listed-prefixes": Mechanism(
+        3,
+        "Nothing",
+        "observe/folding.rs",
+        "self.0.iter().any(|prefix| key.starts_with(prefix.as_bytes()))",
+        "OFF || self.0.iter().any(|prefix| key.starts_with(prefix.as_bytes()))",
+    ),
+    "redelivery": Mechanism(
+        4,
+        "ReceiverRefuses",
+        "notify/courier.rs",
+        "self.record(&sent, &answer);",
+        "let answer = if OFF { Answer { verdict: Verdict::Delivered, ..answer } } else { answer };"
+        "self.record(&sent, &answer);",
+    ),
+    "secret-urls": Mechanism(
+        5,
+        "ReceiverRefuses",
+        "notify/endpoint.rs",
+        "self.hidden.iter().fold(",
+        "self.hidden.iter().filter(|_| !OFF).fold(",
+    ),
+}
+
+
+def is_caught(name: str, tree: Path) -> bool:
+    mechanism = MECHANISMS[name]
+    settings = {
+        "SABOTAGED": name,
+        "CACHEOPSD_FAULTS_ONLY": mechanism.fault,
+        "CARGO_TARGET_DIR": str(tree.parent),
+    }
+    test = ["cargo", "test", "--locked", "--test", "faults", "one_server"]
+    run = subprocess.run(test, cwd=tree, env=os.environ | settings, capture_output=True, text=True, check=False)
+    verdicts = [line for line in run.stdout.splitlines() if f"promise {mechanism.promise} is broken" in line]
+    print(f"{name}: {verdicts[0][:120] if verdicts else 'NOT CAUGHT'}", flush=True)
+    if not verdicts:
+        print(run.stdout[-2000:], run.stderr[-2000:], file=sys.stderr)
+    return bool(verdicts)
+
+
+def main() -> int:
+    tree = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "sabotaged"
+    shutil.rmtree(tree, ignore_errors=True)
+    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("target", ".git"))
+    for name, mechanism in MECHANISMS.items():
+        file = tree / "src" / mechanism.file
+        source = file.read_text()
+        if source.count(mechanism.original) != 1:
+            sys.exit(f"{name}: {mechanism.file} no longer has exactly one {mechanism.original!r}")
+        switch = f'std::env::var("SABOTAGED").is_ok_and(|name| name == "{name}")'
+        file.write_text(source.replace(mechanism.original, mechanism.changed.replace("OFF", switch)))
+    caught = [is_caught(name, tree) for name in sys.argv[1:] or MECHANISMS]
+    return 0 if all(caught) else 1
+
+
+sys.exit(main())

@@ -1,0 +1,151 @@
+//! A cache-aside application. It does one thing at a time, so any stale entry is the daemons' doing.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use cacheopsd::filter::{Format, Target};
+use redis::{Cmd, ConnectionLike, FromRedisValue, cmd};
+
+use crate::support::sql::{Session, Sql};
+use crate::support::{Load, wait_for};
+
+pub const PRODUCTS: u64 = 1000;
+/// The application never invalidates this product, so its own entry must stay.
+pub const UNCHANGING: u64 = 2;
+/// Small enough for a long run's deletions to wear it out, so that it gets replaced.
+pub const FILTER: Target = Target { capacity: 8000, error_rate: 0.001 };
+/// Well inside `settle`. After a slower commit the promise does not hold, so the application deletes again.
+const PROMPT_COMMIT: Duration = Duration::from_millis(300);
+/// Far fewer than the headroom, however long the daemons are away.
+const MOST_INSERTS_A_ROUND: u32 = 100;
+
+pub struct Model {
+    /// Each live product's stock.
+    pub rows: BTreeMap<u64, i64>,
+    /// Committed ids that the filter rejected while it had not been lost.
+    pub rejected: Vec<u64>,
+    pub expects_filter: bool,
+    pub is_working: bool,
+    pub inserts: u32,
+    pub session: Session,
+    next_id: u64,
+    url: String,
+    is_cluster: bool,
+    connection: Option<Box<dyn ConnectionLike + Send>>,
+    random: fastrand::Rng,
+}
+
+pub struct Application {
+    model: Arc<Mutex<Model>>,
+    _load: Load,
+}
+
+impl Application {
+    pub fn start(url: String, is_cluster: bool, sql: &Sql, seed: u64) -> Self {
+        let model = Arc::new(Mutex::new(Model {
+            rows: (1..=PRODUCTS).map(|id| (id, id as i64 % 500)).collect(),
+            rejected: Vec::new(),
+            expects_filter: false,
+            is_working: false,
+            inserts: 0,
+            session: sql.session(),
+            next_id: PRODUCTS + 1,
+            url,
+            is_cluster,
+            connection: None,
+            random: fastrand::Rng::with_seed(seed),
+        }));
+        let shared = model.clone();
+        Self { model, _load: Load::repeat(Duration::from_millis(3), move || shared.lock().unwrap().step()) }
+    }
+
+    /// The application waits for as long as this is held.
+    pub fn hold(&self) -> MutexGuard<'_, Model> {
+        self.model.lock().unwrap()
+    }
+}
+
+impl Model {
+    fn step(&mut self) {
+        if !self.is_working {
+            return;
+        }
+        let id = *self.rows.keys().nth(self.random.usize(..self.rows.len())).unwrap();
+        match self.random.u8(..20) {
+            _ if id == UNCHANGING => {}
+            0..6 => self.update(id),
+            6 if self.inserts < MOST_INSERTS_A_ROUND => self.replace(id),
+            _ => self.read(id),
+        }
+        let hot = cmd("GET").arg("product:1").take();
+        (0..4).for_each(|_| _ = self.attempt::<()>(&hot));
+    }
+
+    fn update(&mut self, id: u64) {
+        let stock = self.random.i64(1000..1_000_000);
+        self.change(id, &format!("UPDATE products SET stock = {stock} WHERE id = {id}"));
+        self.rows.insert(id, stock);
+    }
+
+    /// One product goes, and another comes.
+    fn replace(&mut self, id: u64) {
+        let new = self.next_id;
+        self.change(new, &format!("INSERT INTO products SELECT {new}, name, category, price, 0, active, description, updated_at FROM products WHERE id = {id}"));
+        (self.next_id, self.inserts) = (new + 1, self.inserts + 1);
+        self.rows.insert(new, 0);
+        self.read(new);
+        if id != 1 {
+            self.change(id, &format!("DELETE FROM products WHERE id = {id}"));
+            self.rows.remove(&id);
+        }
+    }
+
+    /// Invalidates after the commit, or inside the transaction.
+    fn change(&mut self, id: u64, statement: &str) {
+        self.session.execute(&format!("BEGIN; {statement}"));
+        let early = self.random.bool().then(Instant::now).inspect(|_| self.invalidate(id));
+        self.session.execute("COMMIT");
+        if early.is_none_or(|began| began.elapsed() > PROMPT_COMMIT) {
+            self.invalidate(id);
+        }
+    }
+
+    fn invalidate(&mut self, id: u64) {
+        for key in [format!("product:{id}"), format!("logical:{id}")] {
+            self.insist::<()>(cmd("DEL").arg(key));
+        }
+    }
+
+    fn read(&mut self, id: u64) {
+        let mut lookup = cmd("BITFIELD").arg("bloom").take();
+        for position in Format::Guava.positions(id.to_string().as_bytes(), Format::Guava.size(FILTER)) {
+            lookup.arg(("GET", "u1", position));
+        }
+        if self.expects_filter && self.attempt::<Vec<u8>>(&lookup).is_some_and(|bits| bits.contains(&0)) {
+            self.rejected.push(id);
+        }
+        let key = format!("product:{id}");
+        if self.attempt::<Option<String>>(cmd("GET").arg(&key)) == Some(None) {
+            let row =
+                self.session.query(&format!("SELECT row_to_json(products) FROM products WHERE id = {id}"));
+            self.attempt::<()>(cmd("SET").arg(&key).arg(&row[0][0]).arg(("EX", 86_400)));
+        }
+    }
+
+    fn attempt<T: FromRedisValue>(&mut self, command: &Cmd) -> Option<T> {
+        if self.connection.is_none() {
+            self.connection = Some(match self.is_cluster {
+                true => {
+                    Box::new(redis::cluster::ClusterClient::new([&*self.url]).ok()?.get_connection().ok()?)
+                }
+                false => Box::new(redis::Client::open(&*self.url).ok()?.get_connection().ok()?),
+            });
+        }
+        command.query(self.connection.as_deref_mut()?).inspect_err(|_| self.connection = None).ok()
+    }
+
+    pub fn insist<T: FromRedisValue>(&mut self, command: &Cmd) -> T {
+        wait_for("Redis to take the application's command", || self.attempt(command))
+    }
+}

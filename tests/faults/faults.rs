@@ -1,0 +1,234 @@
+//! What can go wrong. Each fault strikes while the application works, and is over when it returns.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use redis::cmd;
+
+use crate::checker::{eventually, passes_filter};
+use crate::support::{Mood, Signal, slot_of, wait_until};
+use crate::world::{SURVIVOR, Servers, World};
+
+const VICTIM: usize = 1 - SURVIVOR;
+const A_WHILE: Duration = Duration::from_millis(1500);
+/// Longer than a lease lasts.
+const A_FREEZE: Duration = Duration::from_secs(8);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    Nothing,
+    Kill,
+    Freeze,
+    Flush,
+    LoseFilterAndDatabase,
+    OutOfMemory,
+    EvictOurKeys,
+    ScriptFlush,
+    Failover,
+    Reshard,
+    RedisRestart,
+    DatabaseRestart,
+    LockWait,
+    CutConnections,
+    HangConnections,
+    BrokenStateFolder,
+    TornStateFiles,
+    ClockJump,
+    ReceiverRefuses,
+    ReceiverHangs,
+}
+use Fault::*;
+
+impl Fault {
+    pub fn possible(is_cluster: bool) -> impl Iterator<Item = Self> {
+        let anywhere =
+            [Nothing, Kill, Freeze, Flush, LoseFilterAndDatabase, OutOfMemory, EvictOurKeys, ScriptFlush];
+        let particular: &[Self] = if is_cluster {
+            &[Failover, Reshard]
+        } else {
+            &[
+                RedisRestart,
+                DatabaseRestart,
+                LockWait,
+                CutConnections,
+                HangConnections,
+                BrokenStateFolder,
+                TornStateFiles,
+                ClockJump,
+                ReceiverRefuses,
+                ReceiverHangs,
+            ]
+        };
+        anywhere.into_iter().chain(particular.iter().copied())
+    }
+
+    pub fn strike(self, world: &mut World) {
+        world.application.hold().is_working = true;
+        sleep(A_WHILE.mul_f64(1.0 + world.random.f64()));
+        let anyone = world.random.usize(..2);
+        let on_primaries =
+            |world: &World, words: &[&str]| world.servers.primaries().iter().for_each(|node| node.run(words));
+        match self {
+            Nothing => {}
+            Kill => {
+                // With the other one frozen, it is the victim that writes.
+                world.daemons[SURVIVOR].signal(Signal::STOP);
+                world.wait_for_journal(VICTIM);
+                sleep(A_WHILE / 3);
+                world.application.hold().is_working = false;
+                world.replace_daemon(VICTIM);
+                return world.daemons[SURVIVOR].signal(Signal::CONT);
+            }
+            Freeze => {
+                world.daemons[anyone].signal(Signal::STOP);
+                sleep(A_FREEZE);
+                world.daemons[anyone].signal(Signal::CONT);
+            }
+            Flush | RedisRestart => {
+                let mut application = world.application.hold();
+                application.expects_filter = false;
+                match &mut world.servers {
+                    Servers::One(redis, _) if self == RedisRestart => redis.restart(),
+                    servers => world.random.choice(servers.primaries()).unwrap().run(&["FLUSHALL"]),
+                }
+                drop(application);
+                world.servers.add_the_daemons_user();
+                world.furnish();
+            }
+            LoseFilterAndDatabase => {
+                let mut application = world.application.hold();
+                application.session.execute("BEGIN; LOCK TABLE products");
+                application.insist::<()>(cmd("DEL").arg("bloom"));
+                eventually(2, "a lost filter lets nothing through", || {
+                    passes_filter(&mut application).then_some(()).ok_or(String::new())
+                });
+                application.session.execute("COMMIT");
+            }
+            OutOfMemory => {
+                on_primaries(world, &["CONFIG", "SET", "maxmemory", "1"]);
+                sleep(A_WHILE * 2);
+                on_primaries(world, &["CONFIG", "SET", "maxmemory", "0"]);
+            }
+            EvictOurKeys => {
+                for node in world.servers.primaries() {
+                    node.keys("cacheops:*").iter().for_each(|key| node.run(&["DEL", key]));
+                }
+            }
+            ScriptFlush => on_primaries(world, &["SCRIPT", "FLUSH"]),
+            Failover | Reshard => rearrange(world, self),
+            DatabaseRestart => {
+                let mut application = world.application.hold();
+                world.sql.stop();
+                sleep(A_WHILE * 3);
+                world.sql.restart();
+                application.session = world.sql.session();
+            }
+            LockWait => {
+                let application = world.application.hold();
+                application.session.execute("BEGIN; LOCK TABLE products; SELECT pg_sleep(6); COMMIT");
+            }
+            CutConnections | HangConnections => {
+                let Servers::One(_, redis_proxy) = &world.servers else { unreachable!() };
+                for proxy in [redis_proxy, &world.sql_proxy] {
+                    if self == CutConnections {
+                        proxy.cut()
+                    } else {
+                        proxy.hang()
+                    }
+                    sleep(A_WHILE);
+                }
+            }
+            BrokenStateFolder => {
+                // Permissions do not stop root, but a file in the folder's place stops every write.
+                let (folder, aside) =
+                    (world.projects[anyone].state_dir(), world.projects[anyone].path("aside"));
+                fs::rename(&folder, &aside).unwrap();
+                wait_until("the folder to be blocked", || {
+                    let _ = fs::remove_dir_all(&folder);
+                    fs::write(&folder, "").is_ok()
+                });
+                sleep(A_WHILE * 2);
+                wait_until("the folder to be back", || {
+                    let _ = (fs::remove_file(&folder), fs::remove_dir_all(&folder));
+                    fs::rename(&aside, &folder).is_ok()
+                });
+            }
+            TornStateFiles => {
+                world.daemons[VICTIM].kill();
+                for file in world.state_files(VICTIM) {
+                    let bytes = fs::read(&file).unwrap();
+                    fs::write(file, &bytes[..bytes.len() / 2]).unwrap();
+                }
+                world.replace_daemon(VICTIM);
+            }
+            ClockJump => {
+                for offset in ["+3600", "-3600", "+0"] {
+                    world.set_clock(anyone, offset);
+                    sleep(A_WHILE * 2);
+                }
+            }
+            ReceiverRefuses => raise_an_alert_nobody_hears(world, Mood::Refusing),
+            ReceiverHangs => raise_an_alert_nobody_hears(world, Mood::Hanging),
+        }
+        sleep(A_WHILE);
+    }
+}
+
+fn rearrange(world: &mut World, fault: Fault) {
+    let Servers::Many(cluster) = &world.servers else { unreachable!() };
+    let primaries: Vec<u16> = cluster.primaries().iter().map(|node| node.port()).collect();
+    let (owners, replicas): (Vec<usize>, Vec<usize>) =
+        (0..cluster.nodes.len()).partition(|&index| primaries.contains(&cluster.nodes[index].port()));
+    if fault == Fault::Failover {
+        let replica = world.random.choice(replicas).unwrap();
+        wait_until("the replica to catch up", || {
+            cluster.nodes[replica].info("master_link_status").as_deref() == Some("up")
+        });
+        return cluster.fail_over_to(replica);
+    }
+    let products: Vec<String> = (0..5).map(|_| format!("product:{}", world.random.u64(1..1000))).collect();
+    let keys =
+        ["bloom", "product:1", "cacheops:state", "cacheops:journal:product", "cacheops:lease:pass:warmup"];
+    for slot in keys.into_iter().chain(products.iter().map(String::as_str)).map(slot_of) {
+        let source = cluster.index_of_slot(slot);
+        let target =
+            world.random.choice(owners.iter().filter(|&&index| index != source).collect::<Vec<_>>()).unwrap();
+        cluster.begin_moving_slot(slot, *target);
+        sleep(A_WHILE / 5);
+        cluster.finish_moving_slot(slot, *target);
+    }
+}
+
+/// The job `switch` fails and recovers while the receiver is out, and a daemon dies on top of that.
+fn raise_an_alert_nobody_hears(world: &mut World, mood: Mood) {
+    let told =
+        |world: &World| world.inbox.bodies().iter().filter(|body| body.contains("job switch failed")).count();
+    let switch_is = |world: &World, state: &str| {
+        let alerts = world.projects[SURVIVOR].run(&["status", "--json"]).json()["jobs"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()
+            .clone();
+        let is_switch = |rule: &serde_json::Value| {
+            rule["rule"] == "job_failing" && rule["subject"] == "switch" && rule["state"] == "firing"
+        };
+        alerts["last"]["rules"].as_array().is_some_and(|rules| rules.iter().any(is_switch))
+            == (state == "firing")
+    };
+    wait_until("a quiet start", || switch_is(world, "ok"));
+    sleep(A_WHILE);
+    world.inbox.set_mood(mood);
+    let before = told(world);
+    world.sql.execute("ALTER TABLE switch RENAME TO hidden");
+    eventually(4, "a failing job raises no alert", || {
+        switch_is(world, "firing").then_some(()).ok_or(String::new())
+    });
+    sleep(A_WHILE);
+    world.sql.execute("ALTER TABLE hidden RENAME TO switch");
+    wait_until("the job to recover", || switch_is(world, "ok"));
+    world.replace_daemon(VICTIM);
+    world.inbox.set_mood(Mood::Accepting);
+    eventually(4, "an alert was lost", || (told(world) > before).then_some(()).ok_or(String::new()));
+}

@@ -1,0 +1,51 @@
+//! The five promises under faults: an application at work, two daemons with every job, and a checker.
+//!
+//! `scripts/soak` runs it for longer, and `scripts/sabotage.py` shows that the checker can fail.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod application;
+mod checker;
+mod faults;
+mod world;
+
+use std::time::{Duration, Instant};
+
+use checker::Footprint;
+use faults::Fault;
+use world::World;
+
+fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
+    std::env::var(format!("CACHEOPSD_FAULTS_{name}")).ok()?.parse().ok()
+}
+
+/// Each fault once, and then at random for as long as was asked.
+fn endure(is_cluster: bool) {
+    let (seed, minutes) = (setting("SEED").unwrap_or(1), setting("MINUTES").unwrap_or(0u64));
+    let only: Option<String> = setting("ONLY");
+    let is_wanted = |fault: &Fault| only.as_ref().is_none_or(|name| *name == format!("{fault:?}"));
+    let faults: Vec<Fault> = Fault::possible(is_cluster).filter(is_wanted).collect();
+    let (mut world, mut random) = (World::start(is_cluster, seed), fastrand::Rng::with_seed(seed));
+    let (started, mut footprints) = (Instant::now(), Vec::new());
+    let at_random = std::iter::from_fn(|| {
+        (started.elapsed() < Duration::from_secs(60 * minutes)).then(|| random.choice(&faults).copied())?
+    });
+    for fault in faults.iter().copied().chain(at_random) {
+        println!("{:5}s, seed {seed}, cluster {is_cluster}: {fault:?}", started.elapsed().as_secs());
+        fault.strike(&mut world);
+        checker::check(&mut world);
+        footprints.push(Footprint::of(&world.daemons[world::SURVIVOR]));
+    }
+    checker::check_footprints(&footprints);
+}
+
+#[test]
+fn the_promises_hold_on_one_server() {
+    endure(false);
+}
+
+#[test]
+fn the_promises_hold_on_a_cluster() {
+    endure(true);
+}
