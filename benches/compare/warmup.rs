@@ -17,7 +17,7 @@ const AS_PROTOCOL: &str = r"SELECT concat(E'*6\r\n$3\r\nSET\r\n$', length(k), E'
 
 pub fn run(bench: &Bench) {
     for (case, variation) in
-        Variation::wanted(bench, "warmup", &[SERVERS, DATABASES, &["hash", "envelope", "20kb"]])
+        Variation::wanted(bench, "warmup", &[SERVERS, DATABASES, &["hash", "envelope", "20kb", "shuffled"]])
     {
         let (rows, mut servers) = (variation.rows(1_000_000), variation.cache(&[]));
         let sql = shop::with_products(variation.database(), rows);
@@ -29,7 +29,11 @@ pub fn run(bench: &Bench) {
         };
         let (redis_url, sql_url) = (servers.redis_url(), servers.sql_url(&sql));
         let project = Project::new(&redis_url, &(shop::tables(&sql_url) + shape));
-        project.job("warmup", &format!("{}every = '1h'\nquery_timeout = '10m'", shop::WARMUP));
+        let order = if variation.is("shuffled") { "ORDER BY random()" } else { "ORDER BY id" };
+        project.job(
+            "warmup",
+            &format!("{}every = '1h'\nquery_timeout = '10m'", shop::WARMUP.replace("ORDER BY id", order)),
+        );
 
         let (query, ready_made) = (project.write("query.sql", AS_PROTOCOL), project.path("commands"));
         let render = format!("{} -v FETCH_COUNT=1000 -f {}", psql(&sql_url), query.display());

@@ -131,6 +131,13 @@ impl Ids {
         let Ok(()) = self.try_push_parts(parts.into_iter().map(Ok::<S, Infallible>));
     }
 
+    /// Ids of one part each, from texts that are known to be ASCII.
+    pub(super) fn of_ascii<'a>(texts: impl ExactSizeIterator<Item = Option<&'a [u8]>>, size: usize) -> Self {
+        let mut ids = Self { bytes: Vec::with_capacity(size + texts.len()), count: 0 };
+        texts.flatten().for_each(|text| ids.push(IdRef(text)));
+        ids
+    }
+
     /// Appends one id, or nothing if any part is an error.
     #[inline]
     pub fn try_push_parts<S: AsRef<str>, E>(

@@ -17,6 +17,15 @@ impl Rows {
 }
 
 impl Ids {
+    /// The first column's cells but for NULLs, if the whole block can be vouched for at once.
+    pub fn of_plain_column(rows: &Rows) -> Option<Self> {
+        let kind = &rows.columns()[0].kind;
+        let cells = rows.iter().map(|row| {
+            row.cell(0).map(|cell| if *kind == Kind::Integer { without_padding(cell) } else { cell })
+        });
+        (*kind != Kind::Binary && rows.is_ascii()).then(|| Self::of_ascii(cells, rows.byte_size()))
+    }
+
     /// Appends the id in the first `arity` columns of a row.
     pub fn push_row(&mut self, row: Row<'_>, columns: &[Column], arity: usize) -> Result<(), EntryError> {
         if columns.len() < arity {

@@ -77,6 +77,10 @@ impl Rows {
         self.len() == 0
     }
 
+    pub(super) fn is_ascii(&self) -> bool {
+        self.bytes.is_ascii()
+    }
+
     /// The size of all cells together.
     pub fn byte_size(&self) -> usize {
         self.bytes.len()

@@ -3,8 +3,11 @@
 use super::sizing::Modulus;
 use super::{Format, Geometry, Storage};
 
-/// Positions that wait to be set. Setting many at once lets their cache misses overlap.
-const BLOCK: usize = 4096;
+/// A large filter is far beyond the processor's cache, so positions wait until their region of 512 KB
+/// has many to set.
+const REGION_BITS: u32 = 22;
+const WAITING: usize = 48 * 1024;
+const CACHE_LINE: usize = 64;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Bitmap {
@@ -38,7 +41,8 @@ impl Bitmap {
     /// The way to add items; they are all in once the inserter is dropped.
     pub fn inserter(&mut self) -> Inserter<'_> {
         let modulus = Modulus::new(self.geometry.bits);
-        Inserter { bitmap: self, modulus, pending: Vec::new() }
+        let waiting = vec![Vec::new(); (self.geometry.bits >> REGION_BITS) as usize + 1];
+        Inserter { bitmap: self, modulus, waiting }
     }
 
     pub fn contains(&self, item: &[u8]) -> bool {
@@ -78,33 +82,48 @@ fn locate(position: u32, flip: u32) -> (usize, u8) {
 pub struct Inserter<'a> {
     bitmap: &'a mut Bitmap,
     modulus: Modulus,
-    pending: Vec<u32>,
+    /// By region.
+    waiting: Vec<Vec<u32>>,
 }
 
 impl Inserter<'_> {
     /// Adds an item that is already [encoded](super::Encoding).
     #[inline]
     pub fn insert(&mut self, item: &[u8]) {
-        self.bitmap.format.push_positions(item, self.bitmap.geometry.hashes, self.modulus, &mut self.pending);
-        if self.pending.len() >= BLOCK {
-            self.flush();
-        }
+        let Self { bitmap, modulus, waiting } = self;
+        bitmap.format.each_position(item, bitmap.geometry.hashes, *modulus, |position| {
+            let region = (position >> REGION_BITS) as usize;
+            waiting[region].push(position);
+            if waiting[region].len() == WAITING {
+                bitmap.set_all(region, &mut waiting[region]);
+            }
+        });
     }
+}
 
-    fn flush(&mut self) {
-        let flip = self.bitmap.bit_flip();
-        let bytes = self.bitmap.bytes.as_mut_slice();
-        for &position in &self.pending {
+impl Bitmap {
+    #[inline(never)]
+    fn set_all(&mut self, region: usize, positions: &mut Vec<u32>) {
+        let (flip, region_bytes) = (self.bit_flip(), 1 << (REGION_BITS - 3));
+        if positions.len() > region_bytes / CACHE_LINE {
+            // Reading it in order brings it in at the memory's full speed.
+            let lines = self.bytes[region * region_bytes..].iter().take(region_bytes).step_by(CACHE_LINE);
+            std::hint::black_box(lines.fold(0, |any, byte| any | byte));
+        }
+        let bytes = self.bytes.as_mut_slice();
+        for position in positions.drain(..) {
             let (byte, mask) = locate(position, flip);
             bytes[byte] |= mask;
         }
-        self.pending.clear();
     }
 }
 
 impl Drop for Inserter<'_> {
     fn drop(&mut self) {
-        self.flush();
+        self.waiting
+            .iter_mut()
+            .enumerate()
+            .for_each(|(region, positions)| self.bitmap.set_all(region, positions));
     }
 }
 

@@ -78,7 +78,8 @@ impl Database {
         Ok(shape.await.map_err(|cause| self.error(cause))?.columns.clone())
     }
 
-    /// The rows of these ids, in any order, as of a moment after the call began.
+    /// The rows of these ids, in any order, as of a moment after the call began. Rows of integer ids
+    /// that lie between them may come too.
     ///
     /// `kinds` has the kind of each part of an id; an id that cannot be of its kind matches no row.
     /// After a table is altered the result has the new columns, so check [`Rows::columns`].

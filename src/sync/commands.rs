@@ -42,6 +42,23 @@ static SWAP: Script = Script::new(
     return swapped",
 );
 
+/// The same for strings that replace strings with no TTL, in two calls for all of them. The arguments
+/// are what was seen and what to store, for each key.
+static SWAP_LASTING: Script = Script::new(
+    "local swapped, writes, count = {}, {}, 0
+    for index, found in ipairs(redis.call('MGET', unpack(KEYS))) do
+        if found then hits = hits + 1 else misses = misses + 1 end
+        if found == ARGV[2 * index - 1] then
+            writes[count + 1], writes[count + 2], count = KEYS[index], ARGV[2 * index], count + 2
+            swapped[index] = 1
+        else
+            swapped[index] = 0
+        end
+    end
+    if count > 0 then redis.call('MSET', unpack(writes)) end
+    return swapped",
+);
+
 /// Together these keep one command far below a millisecond or two.
 const MOST_KEYS: usize = 64;
 const MOST_BYTES: usize = 128 * 1024;
@@ -57,12 +74,14 @@ pub(super) struct Sent {
 enum Form {
     SetIfAbsent,
     Swap,
+    SwapLasting,
 }
 
 impl Write {
     fn form(&self) -> Form {
         match (&self.change.seen, &self.value) {
             (Stored::Absent, Value::Text(_)) => Form::SetIfAbsent,
+            (Stored::Text(_), Value::Text(_)) if self.ttl.is_none() => Form::SwapLasting,
             _ => Form::Swap,
         }
     }
@@ -75,7 +94,7 @@ pub(super) async fn send(store: &Store, prepared: &Prepared, ttl_sharing: usize)
     let limits = |form| match form {
         _ if is_cluster => 1,
         Form::SetIfAbsent => ttl_sharing.min(MOST_KEYS),
-        Form::Swap => MOST_KEYS,
+        Form::Swap | Form::SwapLasting => MOST_KEYS,
     };
     let (mut sent, refused_groups) = send_grouped(store, prepared, &writes, limits).await?;
     if !refused_groups.is_empty() {
@@ -136,9 +155,10 @@ async fn send_grouped(
 
 fn push_command(batch: &mut Batch, prepared: &Prepared, group: &[&Write]) {
     let first = group[0];
-    if first.form() == Form::Swap {
+    if first.form() != Form::SetIfAbsent {
         let keys: Vec<&[u8]> = group.iter().map(|write| prepared.key(write)).collect();
-        return batch.push_script(&SWAP, &keys, SwapArguments(prepared, group));
+        let script = if first.form() == Form::Swap { &SWAP } else { &SWAP_LASTING };
+        return batch.push_script(script, &keys, SwapArguments(prepared, group));
     }
     let bytes: usize = group.iter().map(|write| prepared.key(write).len() + prepared.size(write)).sum();
     let mut command = Cmd::with_capacity(group.len() * 2 + 5, bytes + 32);
@@ -176,6 +196,13 @@ impl ToRedisArgs for SwapArguments<'_> {
             }
         };
         for write in self.1 {
+            if let (Form::SwapLasting, Stored::Text(seen), Value::Text(value)) =
+                (write.form(), &write.change.seen, &write.value)
+            {
+                out.write_arg(seen);
+                out.write_arg(self.0.bytes(value));
+                continue;
+            }
             match &write.change.seen {
                 Stored::Text(seen) => text(out, seen),
                 Stored::Hash(fields) => hash(out, fields),

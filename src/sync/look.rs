@@ -3,7 +3,7 @@
 use redis::{Cmd, Value};
 
 use crate::entry::{Ids, Layout, Stored};
-use crate::store::{Batch, Failure, Script, Store, StoreError, decode};
+use crate::store::{Batch, Script, Store, StoreError, decode};
 
 /// Reads a key of any type. A hash with more fields than any row has is not read, since that would block.
 static LOOK: Script = Script::new(
@@ -14,6 +14,8 @@ static LOOK: Script = Script::new(
     return {kind, look('HGETALL', KEYS[1])}",
 );
 
+const KEYS_IN_A_COMMAND: usize = 100;
+
 /// Each id's entry; with `copies`, that many in a row for each id.
 pub async fn look(store: &Store, layout: &Layout, ids: &Ids) -> Result<Vec<Stored>, StoreError> {
     let keys: Vec<Vec<u8>> =
@@ -21,23 +23,27 @@ pub async fn look(store: &Store, layout: &Layout, ids: &Ids) -> Result<Vec<Store
     if layout.is_hash() {
         return look_at_any(store, keys.iter()).await;
     }
-    let mut stored = Vec::with_capacity(keys.len());
-    let mut others = Vec::new();
-    for reply in store.send(each("GET", keys.iter().map(Vec::as_slice))).await?.values {
-        stored.push(match reply {
-            Value::BulkString(value) => Stored::Text(value),
-            reply => {
-                match decode::<()>(reply) {
-                    Err(error) if error.failure == Failure::WrongType => others.push(stored.len()),
-                    result => result?,
-                }
-                Stored::Absent
-            }
-        });
-    }
-    if !others.is_empty() {
-        let found = look_at_any(store, others.iter().map(|&place| &keys[place])).await?;
-        others.into_iter().zip(found).for_each(|(place, found)| stored[place] = found);
+    let is_cluster = store.topology().await?.is_cluster();
+    let in_groups = |name: &str, keys: &[&Vec<u8>]| {
+        let mut batch = Batch::default();
+        for group in keys.chunks(if is_cluster { 1 } else { KEYS_IN_A_COMMAND }) {
+            batch.push(group[0], redis::cmd(name).arg(group).take());
+        }
+        batch
+    };
+    let groups =
+        store.send(in_groups("MGET", &keys.iter().collect::<Vec<_>>())).await?.decode::<Vec<Value>>()?;
+    let text = |value| if let Value::BulkString(text) = value { Stored::Text(text) } else { Stored::Absent };
+    let mut stored: Vec<Stored> = groups.into_iter().flatten().map(text).collect();
+
+    // MGET gives nothing for a key of another type too.
+    let (places, absent): (Vec<usize>, Vec<_>) =
+        keys.iter().enumerate().filter(|(place, _)| stored[*place] == Stored::Absent).unzip();
+    if !absent.is_empty()
+        && store.send(in_groups("EXISTS", &absent)).await?.decode::<u64>()?.iter().any(|&found| found > 0)
+    {
+        let found = look_at_any(store, absent.into_iter()).await?;
+        places.into_iter().zip(found).for_each(|(place, found)| stored[place] = found);
     }
     Ok(stored)
 }

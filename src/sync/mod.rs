@@ -35,8 +35,8 @@ use crate::store::{Store, StoreError};
 
 /// What the guarded write sends, in ACL spelling.
 pub const COMMANDS: &[&str] = &[
-    "exists", "get", "hdel", "hget", "hgetall", "hkeys", "hlen", "hset", "mget", "pexpire", "scan", "set",
-    "type", "unlink",
+    "exists", "get", "hdel", "hget", "hgetall", "hkeys", "hlen", "hset", "mget", "mset", "pexpire", "scan",
+    "set", "type", "unlink",
 ];
 
 /// One `[caches.NAME]` table.

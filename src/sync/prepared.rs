@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::{Fetched, Found};
 use crate::entry::{EntryError, HashFields, IdRef, Layout, Stored};
 
+const LONGEST_KEY: usize = 4096;
+
 /// What one key should become, provided that it still holds what was seen.
 pub struct Change {
     /// The id's place in [`Fetched::ids`].
@@ -89,7 +91,11 @@ impl Prepared {
             layout.write_key(ids[change.index], change.copy, &mut buffer);
             let key = start..buffer.len();
             let expires_millis = now_millis + lifetime.as_millis() as i64;
-            match render(&fetched, &change, lifetime, expires_millis, &mut buffer) {
+            let rendered = match key.len() {
+                0..=LONGEST_KEY => render(&fetched, &change, lifetime, expires_millis, &mut buffer),
+                _ => Err(format!("its key is longer than {LONGEST_KEY} bytes")),
+            };
+            match rendered {
                 Ok((value, ttl)) => writes.push(Write { place, change, key, value, ttl, expires_millis }),
                 Err(reason) => done[place] = Done::Rejected(reason),
             }

@@ -76,7 +76,7 @@ impl Table {
         // A row without a usable id belongs to none of those that were asked for.
         let numbers: Vec<usize> =
             (0..rows.len()).filter(|&row| renderer.push_id(rows.get(row), &mut row_ids).is_ok()).collect();
-        let found = match_up(&ids, row_ids.iter().zip(numbers), renderer.id_kinds().contains(&Kind::Text));
+        let found = match_up(&ids, row_ids.iter().zip(numbers), renderer.id_kinds());
         Ok(Fetched { ids, found, rows, renderer, read_at })
     }
 }
@@ -89,7 +89,7 @@ fn bind(cache: &Cache, columns: &[Column]) -> Result<Arc<Renderer>, SyncError> {
         .map_err(|error| SyncError::Entry { cache: cache.name.clone(), error })
 }
 
-fn match_up<'a>(ids: &Ids, rows: impl Iterator<Item = (IdRef<'a>, usize)>, textual: bool) -> Vec<Found> {
+fn match_up<'a>(ids: &Ids, rows: impl Iterator<Item = (IdRef<'a>, usize)>, kinds: &[Kind]) -> Vec<Found> {
     let mut by_id: HashMap<IdRef, Found> = HashMap::with_capacity_and_hasher(ids.len(), Default::default());
     for (id, row) in rows {
         by_id.entry(id).and_modify(|found| *found = Found::Several).or_insert(Found::Row(row));
@@ -98,7 +98,13 @@ fn match_up<'a>(ids: &Ids, rows: impl Iterator<Item = (IdRef<'a>, usize)>, textu
         ids.iter().map(|id| by_id.get(&id).copied().unwrap_or(Found::Missing)).collect();
     if found.contains(&Found::Missing) {
         let asked: HashSet<IdRef> = ids.iter().collect();
-        let has_stranger = by_id.keys().any(|id| !asked.contains(id));
+        let number = |id: IdRef| id.to_text().parse::<i64>().ok().filter(|_| kinds == [Kind::Integer]);
+        let range = ids.iter().filter_map(number).min().zip(ids.iter().filter_map(number).max());
+        let is_in_range = |id| {
+            number(id).zip(range).is_some_and(|(id, (lowest, highest))| (lowest..=highest).contains(&id))
+        };
+        let has_stranger = by_id.keys().any(|id| !asked.contains(id) && !is_in_range(*id));
+        let textual = kinds.contains(&Kind::Text);
         let loosely = |id: IdRef| id.to_text().trim_end().to_lowercase();
         let spellings: HashSet<String> =
             if textual { by_id.keys().map(|&id| loosely(id)).collect() } else { HashSet::default() };

@@ -12,6 +12,7 @@ mod locks;
 mod logical_expiry;
 mod markers;
 mod metrics;
+mod other_languages;
 
 use std::path::Path;
 use std::sync::Arc;

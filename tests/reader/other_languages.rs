@@ -17,7 +17,8 @@ fn shop(redis: &Redis, database: &Sql, key: &str, filter: &str) -> Project {
         database.url()
     );
     let project = Project::new(&redis.url(), &tables);
-    let common = "kind = 'bloom'\nids = 'SELECT id FROM products'\nitem = 'product:{id}'\napplication_adds = true";
+    let common =
+        "kind = 'bloom'\nids = 'SELECT id FROM products'\nitem = 'product:{id}'\napplication_adds = true";
     project.job("bloom", &format!("{common}\nkey = '{key}'\n{filter}"));
     project.job("refresh", "kind = 'refresh'\ncache = 'product_logical'\nevery = '1h'");
     project
@@ -57,16 +58,32 @@ fn python_checks_the_filter_reads_copies_and_asks_for_refreshes() {
 #[test]
 fn java_finds_every_row_in_the_filter_with_guavas_hashing() {
     let (redis, database) = (Redis::start(), Sql::sqlite());
-    let project = shop(&redis, &database, "bloom:guava", "format = 'guava'\ncapacity = 1_000_000\nerror_rate = 0.001");
+    let project =
+        shop(&redis, &database, "bloom:guava", "format = 'guava'\ncapacity = 1_000_000\nerror_rate = 0.001");
     project.report("bloom");
     let _daemon = project.daemon();
 
-    let guava = ["/usr/share/java/guava.jar", "/usr/share/java/guava/guava.jar"].into_iter().find(|jar| Path::new(jar).exists());
-    let path = format!("{}:{}", guava.expect("install Guava: apt install libguava-java"), project.folder().display());
+    let guava = ["/usr/share/java/guava.jar", "/usr/share/java/guava/guava.jar"]
+        .into_iter()
+        .find(|jar| Path::new(jar).exists());
+    let path = format!(
+        "{}:{}",
+        guava.expect("install Guava: apt install libguava-java"),
+        project.folder().display()
+    );
     let source = format!("{EXAMPLES}/java/ProductFilter.java");
-    output(Command::new("javac").args(["-Xlint:all,-path,-classfile", "-Werror", "-cp", &path, "-d"]).arg(project.folder()).arg(source));
+    output(
+        Command::new("javac")
+            .args(["-Xlint:all,-path,-classfile", "-Werror", "-cp", &path, "-d"])
+            .arg(project.folder())
+            .arg(source),
+    );
     let ids = (1..=100).chain(900_000_001..=900_000_100).map(|id| id.to_string());
-    let said = output(Command::new("java").args(["-cp", &path, "ProductFilter", "127.0.0.1", &redis.port().to_string()]).args(ids));
+    let said = output(
+        Command::new("java")
+            .args(["-cp", &path, "ProductFilter", "127.0.0.1", &redis.port().to_string()])
+            .args(ids),
+    );
 
     let verdicts: Vec<_> = said.lines().map(|line| line.split_once(": ").unwrap().1).collect();
     assert_eq!(verdicts, [["requested"; 100], ["no such product"; 100]].concat());

@@ -66,9 +66,9 @@ macro_rules! formats {
             }
 
             #[inline]
-            pub(super) fn push_positions(self, item: &[u8], hashes: u32, bits: Modulus, out: &mut Vec<u32>) {
+            pub(super) fn each_position(self, item: &[u8], hashes: u32, bits: Modulus, take: impl FnMut(u32)) {
                 let reduce = |probe| bits.reduce(probe) as u32;
-                match self { $(Self::$scheme => out.extend($module::$scheme::probes(item, hashes).map(reduce)),)* }
+                match self { $(Self::$scheme => $module::$scheme::probes(item, hashes).map(reduce).for_each(take),)* }
             }
         }
     };
@@ -87,7 +87,7 @@ impl Format {
     /// The bits that an encoded item sets, in the order in which the application computes them.
     pub fn positions(self, item: &[u8], geometry: Geometry) -> Vec<u32> {
         let mut positions = Vec::new();
-        self.push_positions(item, geometry.hashes, Modulus::new(geometry.bits), &mut positions);
+        self.each_position(item, geometry.hashes, Modulus::new(geometry.bits), |bit| positions.push(bit));
         positions
     }
 }

@@ -6,7 +6,7 @@ use super::items::Census;
 use super::remote::Remote;
 use super::staging::{self, Staging};
 use super::{Bloom, bitmap, module};
-use crate::filter::{Bitmap, Format, Target};
+use crate::filter::{Bitmap, Format, Inserter, Target};
 use crate::jobs::{JobError, Pass};
 use crate::report::format::bytes;
 
@@ -15,7 +15,7 @@ const MERGE_SWEEPS: usize = 4;
 const ITEMS_AT_ONCE: usize = 4000;
 
 pub(super) enum Sink<'a> {
-    Memory(&'a mut Bitmap),
+    Memory(Inserter<'a>),
     Server(&'a Remote),
     Nowhere,
 }
@@ -44,10 +44,7 @@ impl<'a> Build<'a> {
         while let Some(rows) = blocks.try_next().await? {
             let ids = recipe.ids_of(&rows)?;
             match &mut sink {
-                Sink::Memory(bitmap) => {
-                    let mut inserter = bitmap.inserter();
-                    recipe.each_item(ids.iter(), |item| inserter.insert(item))?;
-                }
+                Sink::Memory(inserter) => recipe.each_item(ids.iter(), |item| inserter.insert(item))?,
                 Sink::Server(remote) => {
                     for items in recipe.items(ids.iter())?.chunks(ITEMS_AT_ONCE) {
                         remote.add(items).await?;
@@ -72,7 +69,7 @@ impl<'a> Build<'a> {
                 .refusal(&format!("would take {}, past the limit of 512 MB", bytes(geometry.bytes()))));
         }
         let mut bitmap = Bitmap::new(self.live.format, geometry);
-        self.scan(Sink::Memory(&mut bitmap)).await?;
+        self.scan(Sink::Memory(bitmap.inserter())).await?;
         self.bitmap = Some(bitmap);
         Ok(())
     }

@@ -26,6 +26,9 @@ impl Recipe {
 
     /// A row with a NULL in its id has none: the application cannot ask for it.
     pub fn ids_of(&self, rows: &Rows) -> Result<Ids, JobError> {
+        if let Some(ids) = Ids::of_plain_column(rows).filter(|_| self.arity() == 1) {
+            return Ok(ids);
+        }
         let mut ids = Ids::default();
         for row in rows.iter() {
             match ids.push_row(row, rows.columns(), self.arity()) {

@@ -1,12 +1,11 @@
 //! Which entry is due next, among up to a million. Times are Unix milliseconds; nothing here does I/O.
 
-use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BinaryHeap};
 use std::hash::BuildHasher;
 
 use super::plan::ROUNDING;
-use crate::entry::{Id, IdRef, Ids};
+use crate::entry::{IdRef, Ids};
 
 const NEVER: i64 = i64::MAX;
 
@@ -46,30 +45,42 @@ struct Slot {
     taken: bool,
 }
 
-/// Void unless its slot has the same time.
-struct Timer {
-    wake: i64,
-    id: Id,
+/// The ids to wake at one time. Each is void unless its slot has that time.
+#[derive(Default)]
+struct Timers {
+    ids: Ids,
+    /// How far they have been taken.
+    position: usize,
+    taken: usize,
+}
+
+/// An integer is its own key, so that neighbours in the table are neighbours here. Other ids are hashed.
+#[derive(Default)]
+struct Keys(foldhash::quality::RandomState);
+
+impl Keys {
+    fn of(&self, id: IdRef<'_>) -> u64 {
+        match id.as_bytes() {
+            digits @ [b'1'..=b'9', ..] if digits.len() <= 18 && digits.iter().all(u8::is_ascii_digit) => {
+                digits.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0'))
+            }
+            _ => self.0.hash_one(id) | 1 << 63,
+        }
+    }
 }
 
 pub struct Tracker {
-    /// By the id's hash, so that each id is stored once. A hash table would need twice the memory as it grew.
+    /// By the id's key, so that each id is stored once. A hash table would need twice the memory as it grew.
     slots: BTreeMap<u64, Slot>,
-    timers: BinaryHeap<Timer>,
-    hasher: foldhash::quality::RandomState,
+    timers: BTreeMap<i64, Timers>,
+    keys: Keys,
     capacity: usize,
     round: u32,
 }
 
 impl Tracker {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            slots: BTreeMap::new(),
-            timers: BinaryHeap::new(),
-            hasher: Default::default(),
-            capacity,
-            round: 0,
-        }
+        Self { slots: BTreeMap::new(), timers: BTreeMap::new(), keys: Keys::default(), capacity, round: 0 }
     }
 
     pub fn begin_survey(&mut self) {
@@ -88,7 +99,7 @@ impl Tracker {
     /// Records what a survey found. Returns false if there is no room.
     pub fn note(&mut self, id: IdRef<'_>, mut found: Standing) -> bool {
         let round = self.round;
-        if let Some(slot) = self.slots.get_mut(&self.hasher.hash_one(id)) {
+        if let Some(slot) = self.slots.get_mut(&self.keys.of(id)) {
             slot.round = round;
             let is_same = found.expiry.unwrap_or(NEVER).abs_diff(slot.expiry) <= ROUNDING as u64;
             if slot.taken
@@ -110,20 +121,26 @@ impl Tracker {
     /// Forgets the ids that a whole survey did not meet.
     pub fn end_survey(&mut self) {
         self.slots.retain(|_, slot| slot.round == self.round || slot.taken);
-        if self.timers.len() > self.slots.len() + self.slots.len() / 8 {
-            let live = |timer: &Timer| {
-                self.slots
-                    .get(&self.hasher.hash_one(timer.id.as_ref()))
-                    .is_some_and(|slot| slot.wake == timer.wake)
-            };
-            self.timers.retain(live);
-            self.timers.shrink_to_fit();
+        if self.timer_count() > self.slots.len() + self.slots.len() / 8 {
+            self.timers.retain(|&wake, timers| {
+                let is_live =
+                    |id: &IdRef| self.slots.get(&self.keys.of(*id)).is_some_and(|slot| slot.wake == wake);
+                *timers = Timers {
+                    ids: timers.ids.iter().skip(timers.taken).filter(is_live).collect(),
+                    ..Timers::default()
+                };
+                !timers.ids.is_empty()
+            });
         }
+    }
+
+    fn timer_count(&self) -> usize {
+        self.timers.values().map(|timers| timers.ids.len() - timers.taken).sum()
     }
 
     /// Replaces an id's standing, or forgets the id. Returns false if there is no room.
     pub fn set(&mut self, id: IdRef<'_>, standing: Option<Standing>) -> bool {
-        let key = self.hasher.hash_one(id);
+        let key = self.keys.of(id);
         let Some(Standing { wake, expiry, condition }) = standing else {
             self.slots.remove(&key);
             return true;
@@ -144,7 +161,7 @@ impl Tracker {
             }
         };
         if wake != NEVER && !has_timer {
-            self.timers.push(Timer { wake, id: id.to_id() });
+            self.timers.entry(wake).or_default().ids.push(id);
         }
         true
     }
@@ -159,12 +176,29 @@ impl Tracker {
     /// The most overdue ids. Each must come back through [`Self::set`] or [`Self::put_back`].
     pub fn take_due(&mut self, now: i64, most: usize) -> Ids {
         let mut ids = Ids::default();
-        while ids.len() < most && self.next_wake().is_some_and(|wake| wake <= now) {
-            let Some(Timer { wake, id }) = self.timers.pop() else { break };
-            let slot = self.slots.get_mut(&self.hasher.hash_one(id.as_ref()));
-            if let Some(slot) = slot.filter(|slot| slot.wake == wake && !slot.taken) {
-                slot.taken = true;
-                ids.push(id.as_ref());
+        while ids.len() < most
+            && let Some(mut first) = self.timers.first_entry().filter(|first| *first.key() <= now)
+        {
+            let (wake, mut next) = (*first.key(), Ids::default());
+            let timers = first.get_mut();
+            if timers.taken == 0 {
+                // Rows that lie together cost the database far less.
+                let mut sorted: Vec<_> = timers.ids.iter().map(|id| (self.keys.of(id), id)).collect();
+                sorted.sort_unstable_by_key(|(key, _)| *key);
+                timers.ids = sorted.into_iter().map(|(_, id)| id).collect();
+            }
+            timers.position = timers.ids.copy_some(timers.position, most - ids.len(), &mut next);
+            timers.taken += next.len();
+            if timers.taken == timers.ids.len() {
+                first.remove();
+            }
+            for id in next.iter() {
+                if let Some(slot) =
+                    self.slots.get_mut(&self.keys.of(id)).filter(|slot| slot.wake == wake && !slot.taken)
+                {
+                    slot.taken = true;
+                    ids.push(id);
+                }
             }
         }
         ids
@@ -173,15 +207,15 @@ impl Tracker {
     /// Returns ids to their places in the queue, after a rebuild that failed.
     pub fn put_back(&mut self, ids: &Ids) {
         for id in ids.iter() {
-            if let Some(slot) = self.slots.get_mut(&self.hasher.hash_one(id)).filter(|slot| slot.taken) {
+            if let Some(slot) = self.slots.get_mut(&self.keys.of(id)).filter(|slot| slot.taken) {
                 slot.taken = false;
-                self.timers.push(Timer { wake: slot.wake, id: id.to_id() });
+                self.timers.entry(slot.wake).or_default().ids.push(id);
             }
         }
     }
 
     pub fn next_wake(&self) -> Option<i64> {
-        self.timers.peek().map(|timer| timer.wake)
+        self.timers.keys().next().copied()
     }
 
     /// How many ids are due at this time.
@@ -205,34 +239,14 @@ impl Tracker {
     }
 
     fn slot(&self, id: IdRef<'_>) -> Option<&Slot> {
-        self.slots.get(&self.hasher.hash_one(id))
+        self.slots.get(&self.keys.of(id))
     }
 }
-
-/// The earliest is the greatest, so that it tops the heap.
-impl Ord for Timer {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.wake.cmp(&self.wake)
-    }
-}
-
-impl PartialOrd for Timer {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Timer {
-    fn eq(&self, other: &Self) -> bool {
-        self.wake == other.wake
-    }
-}
-
-impl Eq for Timer {}
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::entry::Id;
 
     fn note(tracker: &mut Tracker, id: &str, expiry: i64) -> bool {
         let standing =
@@ -271,7 +285,7 @@ mod tests {
             note(&mut tracker, "kept", round * 10_000);
             tracker.end_survey();
         }
-        assert_eq!((tracker.slots.len(), tracker.timers.len()), (1, 1));
+        assert_eq!((tracker.slots.len(), tracker.timer_count()), (1, 1));
         assert!(tracker.take_due(980_000, 9).is_empty());
         assert_eq!(texts(&tracker.take_due(990_000, 9)), ["kept"]);
     }

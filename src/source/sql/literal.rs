@@ -7,17 +7,28 @@ use crate::source::Engine;
 /// Well under the smallest default `max_allowed_packet`.
 const MAX_LIST_BYTES: usize = 512 * 1024;
 
+/// Integers this many and with few gaps are read as a range, at under half the cost of a descent for each.
+const FEWEST_IN_A_RANGE: usize = 100;
+
 /// The ids of one statement.
 pub(in crate::source) struct IdList<'a> {
     engine: Engine,
     kinds: &'a [Kind],
     text: String,
     count: usize,
+    /// The lowest and highest id, while all are integers that fit.
+    bounds: Option<(i64, i64)>,
 }
 
 impl<'a> IdList<'a> {
     pub fn new(engine: Engine, kinds: &'a [Kind]) -> Self {
-        Self { engine, kinds, text: String::new(), count: 0 }
+        Self {
+            engine,
+            kinds,
+            text: String::new(),
+            count: 0,
+            bounds: (kinds == [Kind::Integer]).then_some((i64::MAX, i64::MIN)),
+        }
     }
 
     pub(super) fn of_nulls(engine: Engine, arity: usize) -> String {
@@ -55,7 +66,12 @@ impl<'a> IdList<'a> {
     fn write(&mut self, id: IdRef<'_>) -> Option<()> {
         let mut parts = id.parts().map(str::from_utf8);
         if let [kind] = self.kinds {
-            let value = Value::new(self.engine, parts.next()?.ok()?, kind)?;
+            let text = parts.next()?.ok()?;
+            let value = Value::new(self.engine, text, kind)?;
+            let widened = |(lowest, highest): (i64, i64)| {
+                text.parse().ok().map(|id: i64| (lowest.min(id), highest.max(id)))
+            };
+            self.bounds = self.bounds.and_then(widened);
             match self.engine {
                 Engine::Postgres => value.write_member(&mut self.text),
                 engine => value.write(engine, &mut self.text),
@@ -73,6 +89,13 @@ impl<'a> IdList<'a> {
     /// What replaces `IN (:ids)`.
     pub(super) fn into_test(self) -> String {
         let Self { engine, text, .. } = self;
+        // SQLite would compare a text column with the bounds as text.
+        if let Some((lowest, highest)) =
+            self.bounds.filter(|_| self.count >= FEWEST_IN_A_RANGE && engine != Engine::Sqlite)
+            && highest.abs_diff(lowest) < (self.count + self.count / 2) as u64
+        {
+            return format!("BETWEEN {lowest} AND {highest}");
+        }
         match (engine, self.kinds) {
             // One array constant is far cheaper to parse than a list. As int8, an id too large for
             // a narrower column is no error; any other array takes the column's type.
