@@ -158,4 +158,21 @@ mod tests {
         assert_eq!(bitmap.as_bytes()[829_212 / 8], 0x80 >> (829_212 % 8));
         assert_eq!(bitmap.ones(), 2);
     }
+
+    #[test]
+    fn a_filter_of_several_regions_has_exactly_its_items_bits() {
+        let geometry = Geometry { bits: (5 << REGION_BITS) / 2 + 3, hashes: 10 };
+        let (mut bitmap, mut expected) =
+            (Bitmap::new(Format::Guava, geometry), vec![0u8; geometry.bytes() as usize]);
+        let mut inserter = bitmap.inserter();
+        for item in (0..30_000u32).map(u32::to_le_bytes) {
+            inserter.insert(&item);
+            Format::Guava
+                .positions(&item, geometry)
+                .iter()
+                .for_each(|bit| expected[*bit as usize / 8] |= 0x80 >> (bit % 8));
+        }
+        drop(inserter);
+        assert!(bitmap.as_bytes() == expected);
+    }
 }

@@ -206,12 +206,11 @@ async fn check_ids(subject: &str, key: &str, ids: &IdsQuery, table: Option<&Tabl
 async fn rows_behind(rows: &Rows, table: &Table) -> Result<usize, SyncError> {
     let mut ids = Ids::default();
     for row in rows.iter().take(IDS_TRIED) {
-        match ids.push_row(row, rows.columns(), table.cache().layout.arity()) {
-            Err(error @ EntryError::TooFewColumns { .. }) => {
-                return Err(SyncError::Entry { cache: table.cache().name.clone(), error });
-            }
-            // A job skips a NULL id too.
-            Ok(()) | Err(_) => {}
+        // A job skips a NULL id too.
+        if let Err(error @ EntryError::TooFewColumns { .. }) =
+            ids.push_row(row, rows.columns(), table.cache().layout.arity())
+        {
+            return Err(SyncError::Entry { cache: table.cache().name.clone(), error });
         }
     }
     let fetched = table.read(ids).await?;

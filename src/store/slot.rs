@@ -1,5 +1,7 @@
 //! Cluster hash slots.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 pub const SLOTS: u16 = 16384;
 
 /// The part between the first pair of braces, which alone decides the slot if it is not empty.
@@ -14,8 +16,16 @@ pub fn slot_of(key: &[u8]) -> u16 {
 
 /// The lowest number that, as a hash tag, puts a key in this slot.
 pub fn tag_for_slot(slot: u16) -> u32 {
-    let mut digits = itoa::Buffer::new();
-    (0..).find(|&number: &u32| slot_of(digits.format(number).as_bytes()) == slot % SLOTS).unwrap_or_default()
+    /// The search takes thousands of tries, and watches ask many times a second. Each is one more than its tag.
+    static FOUND: [AtomicU32; SLOTS as usize] = [const { AtomicU32::new(0) }; SLOTS as usize];
+    let (slot, mut digits) = (slot % SLOTS, itoa::Buffer::new());
+    let found = &FOUND[usize::from(slot)];
+    found.load(Ordering::Relaxed).checked_sub(1).unwrap_or_else(|| {
+        let tag =
+            (0..).find(|&number: &u32| slot_of(digits.format(number).as_bytes()) == slot).unwrap_or_default();
+        found.store(tag + 1, Ordering::Relaxed);
+        tag
+    })
 }
 
 #[cfg(test)]

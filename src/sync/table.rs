@@ -127,7 +127,7 @@ mod tests {
             texts.iter().for_each(|text| ids.push_parts([text]));
             ids
         };
-        match_up(&list(asked), list(returned).iter().zip(0..), true)
+        match_up(&list(asked), list(returned).iter().zip(0..), &[Kind::Text])
     }
 
     #[test]
@@ -140,5 +140,14 @@ mod tests {
     fn a_lax_collation_does_not_make_a_row_gone() {
         assert_eq!(matched(&["é"], &["e"]), [Found::Unclear]);
         assert_eq!(matched(&["ABC ", "abc", "x"], &["abc"]), [Found::Unclear, Found::Row(0), Found::Missing]);
+    }
+
+    #[test]
+    fn a_row_between_integer_ids_casts_no_doubt_on_a_missing_one_but_a_row_beyond_them_does() {
+        let list =
+            |ids: [u64; 2]| ids.map(crate::entry::Id::from).iter().map(|id| id.as_ref()).collect::<Ids>();
+        let found = |returned| match_up(&list([10, 20]), list(returned).iter().zip(0..), &[Kind::Integer]);
+        assert_eq!(found([15, 20]), [Found::Missing, Found::Row(1)]);
+        assert_eq!(found([21, 20]), [Found::Unclear, Found::Row(1)]);
     }
 }

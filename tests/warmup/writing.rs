@@ -159,3 +159,33 @@ fn a_terminal_gets_a_progress_bar() {
     let shown = Process::spawn(&mut script).wait().success().stdout;
     assert!(shown.contains("/60 ") && shown.contains("60 written"), "{shown}");
 }
+
+#[test]
+fn ids_with_a_few_gaps_get_their_own_rows_and_no_others() {
+    for engine in crate::support::sql::Engine::ALL {
+        let (redis, sql) = (Redis::start(), with_products(Sql::start(engine), 1000));
+        sql.execute("DELETE FROM products WHERE id = 501");
+        let ids: Vec<String> = (1..=1000).filter(|id| id % 7 != 0).map(|id| id.to_string()).collect();
+        let project = shop::project(&redis.url(), &sql, "settle = '50ms'", "");
+        let report = project
+            .run_with_input(&["run", "warmup", "--json", "--ids", "-"], ids.join("\n"))
+            .success()
+            .json();
+        assert_eq!([&report["written"], &report["missing"]], [ids.len() - 1, 1], "{engine:?}");
+        assert_eq!((redis.keys("product:*").len(), redis.get("product:504")), (ids.len() - 1, None));
+    }
+}
+
+#[test]
+fn a_key_past_the_limit_is_named_and_the_rest_goes_on() {
+    let (redis, sql) = (Redis::start(), Sql::sqlite());
+    sql.execute(
+        "CREATE TABLE products (id text); INSERT INTO products VALUES ('short'), (hex(zeroblob(3000)))",
+    );
+    let said = shop::project(&redis.url(), &sql, "settle = '50ms'", "")
+        .run(&["run", "warmup"])
+        .expect_code(3)
+        .stdout;
+    assert!(said.contains("longer than 4096 bytes"), "{said}");
+    assert_eq!(redis.keys("product:*"), ["product:short"]);
+}

@@ -39,7 +39,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             method: Method::Auto,
-            window: Period(std::time::Duration::from_millis(500)),
+            window: Period(std::time::Duration::from_millis(800)),
             top: 16,
             above: 1000,
             cool_down: Period::seconds(30),

@@ -26,7 +26,7 @@ const UNREACHABLE_REPLICAS: u32 = 1_000_000;
 /// With more connections than this, CLIENT LIST is a slow command.
 const MOST_CLIENTS_LISTED: u64 = 2000;
 
-/// Bursts, with equal pauses between them, go on until `window` is over, or until both `enough_time`
+/// Bursts, with short pauses between them, go on until `window` is over, or until both `enough_time`
 /// and `enough_commands` have been seen.
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {
@@ -114,7 +114,7 @@ fn run_bursts(address: &ConnectionInfo, plan: Plan, recorder: &mut Recorder) -> 
         }
         let (lasted, bytes) = recorder.end_burst(length);
         let sample = &recorder.sample;
-        let pause = length;
+        let pause = length / 4;
         let left = plan.window.saturating_sub(started.elapsed() + pause);
         if left.is_zero() || (sample.duration >= plan.enough_time && sample.commands >= plan.enough_commands)
         {
