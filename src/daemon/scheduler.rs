@@ -167,7 +167,8 @@ async fn run_pass(job: NamedJob, Context { services, view, stop, .. }: Context) 
     let report = run.finish().await;
     view.facts().running.remove(&job.name);
     view.count_run(&report);
-    log(&report, before.as_ref());
+    let next = job.schedule.and_then(|schedule| schedule.next_after(report.started_millis));
+    log(&report, before.as_ref().filter(|_| next.is_some_and(|next| next - report.started_millis < 15_000)));
 }
 
 /// A job that runs every few seconds is logged only when something about it changes.
@@ -175,7 +176,6 @@ fn log(report: &Report, before: Option<&Report>) {
     let is_routine = before.is_some_and(|before| {
         (before.outcome, &before.message) == (report.outcome, &report.message)
             && before.started_millis / 60_000 == report.started_millis / 60_000
-            && report.started_millis - before.started_millis < 15_000
     });
     let (job, outcome, seconds) = (&report.job, report.outcome.name(), report.seconds);
     let summary = crate::text::printable_line(&report.summary());

@@ -241,6 +241,12 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
+        fn any_text_is_refused_or_runs_later(text in "([-*/,?@0-9a-z]{1,4} ){4,6}") {
+            let next = Schedule::crontab(&text, TimeZone::UTC).ok().and_then(|found| found.next_after(1000));
+            prop_assert!(next.is_none_or(|next| next > 1000));
+        }
+
+        #[test]
         fn agrees_with_croner(
             fields in (field(0, 59), field(0, 23), field(1, 28), field(1, 12), field(0, 6)),
             from in 1_700_000_000i64..1_900_000_000,

@@ -49,6 +49,9 @@ impl Info {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -60,5 +63,16 @@ mod tests {
         assert_eq!(info.part("slave0", "ip"), Some("::1".to_owned()));
         assert_eq!(info.max_memory(), None);
         assert_eq!(info.names_from("db").collect::<Vec<_>>(), ["db3"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_field_is_found_among_any_other_lines(noise in "[#:=,a-cé\r\n 0-9]{0,60}", keys: u64) {
+            let info = Info::parse(&format!("{noise}\r\ndb0:a=b,keys={keys},c\r\n{noise}"));
+            prop_assert_eq!(info.part("db0", "keys"), Some(keys));
+            prop_assert_eq!(info.counted_memory(), None);
+        }
     }
 }

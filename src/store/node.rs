@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, Pipeline, Value, cmd};
+use tokio::task::AbortHandle;
 
 use super::lookups::{LookupTotals, Lookups};
 use super::{Failure, Info, Purpose, StoreError, decode};
@@ -26,9 +29,11 @@ struct Link {
     purpose: Purpose,
     lookups: Arc<LookupTotals>,
     connection: Mutex<Option<Arc<MultiplexedConnection>>>,
-    /// Held while connecting. It keeps the last failure, which those who waited for it share.
-    connecting: tokio::sync::Mutex<Option<(Instant, StoreError)>>,
+    /// The latest try, whose outcome all who wait for it share.
+    connecting: Mutex<Option<(AbortHandle, Attempt)>>,
 }
+
+type Attempt = Shared<BoxFuture<'static, Result<Arc<MultiplexedConnection>, StoreError>>>;
 
 impl Node {
     pub(super) fn new(
@@ -44,7 +49,7 @@ impl Node {
             purpose,
             lookups,
             connection: Mutex::default(),
-            connecting: tokio::sync::Mutex::default(),
+            connecting: Mutex::default(),
         }))
     }
 
@@ -157,22 +162,33 @@ impl Node {
         if let Some(connection) = self.held().clone() {
             return Ok(connection);
         }
-        let asked = Instant::now();
-        let mut last_failure = self.0.connecting.lock().await;
-        if let Some(connection) = self.held().clone() {
-            return Ok(connection);
-        }
-        if let Some((_, error)) = last_failure.as_ref().filter(|(failed, _)| *failed > asked) {
-            return Err(error.clone());
-        }
-        // Boxed, because every command's future would otherwise carry the handshake's state.
-        match Box::pin(self.dedicated(AsyncConnectionConfig::new(), false)).await {
-            Ok(connection) => Ok(self.held().insert(Arc::new(connection)).clone()),
-            Err(error) => {
-                *last_failure = Some((Instant::now(), error.clone()));
-                Err(error)
+        let attempt = {
+            let mut slot = self.0.connecting.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+            slot.take_if(|(task, _)| task.is_finished());
+            slot.get_or_insert_with(|| self.start_connecting()).1.clone()
+        };
+        let connected = attempt.await;
+        // Otherwise the slot would keep a connection open that has been given up.
+        self.0
+            .connecting
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+            .take_if(|(_, latest)| latest.peek().is_some());
+        connected
+    }
+
+    /// In a task of its own, so that a caller that is not being polled holds up no other.
+    fn start_connecting(&self) -> (AbortHandle, Attempt) {
+        let node = self.clone();
+        let task = tokio::spawn(async move {
+            if let Some(connection) = node.held().clone() {
+                return Ok(connection);
             }
-        }
+            let connection = node.dedicated(AsyncConnectionConfig::new(), false).await?;
+            Ok(node.held().insert(Arc::new(connection)).clone())
+        });
+        let stopped = |_| Err(StoreError::new(Failure::Unreachable, "connecting was cut short"));
+        (task.abort_handle(), task.map(move |ended| ended.unwrap_or_else(stopped)).boxed().shared())
     }
 }
 

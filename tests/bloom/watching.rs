@@ -106,3 +106,14 @@ fn a_filter_that_someone_rewrote_in_another_format_is_left_alone_and_reported() 
     daemon.wait_for_log("guava32");
     assert!(stored(&redis) == theirs.as_bytes());
 }
+
+#[test]
+fn a_filter_that_has_lost_only_its_oldest_rows_gets_them_back() {
+    let (redis, sql) = (Redis::start(), users(Sql::sqlite(), 1500));
+    let project = project(&redis.url(), &sql, &format!("{POLLS}{HOURLY}"));
+    project.daemon().wait_for_log("created");
+    // What a poll of the newest rows leaves, if it comes between a loss and the next probe.
+    store(&redis, built(Format::Guava, Format::Guava.size(TARGET), 500..=2500).as_bytes());
+    let _daemon = project.daemon();
+    wait_until_built(&redis, 1500);
+}

@@ -119,6 +119,16 @@ proptest! {
     }
 
     #[test]
+    fn a_damaged_envelope_has_an_expiry_only_if_it_is_json(at in 0..36usize, junk in r#"[-{}\[\]",:eE.9T]{0,3}"#) {
+        let settings = "key = 'p:{id}'\nquery = ''\nttl = '1h'\nenvelope = { data = 'd', expiry = 'e', unit = 'millis' }";
+        let layout = cacheopsd::entry::Layout::new(&toml::from_str(settings).unwrap()).unwrap();
+        let mut text = r#"{"d":{"a":[1,"x"]},"e":1700000000000}"#.to_owned();
+        text.replace_range(at..at + 1, &junk);
+        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        prop_assert!(layout.expiry_of(text.as_bytes()).is_none_or(|expiry| is_json && expiry >= 0));
+    }
+
+    #[test]
     fn an_envelope_gives_back_its_data_and_expiry(
         data in any_json(),
         expiry in 1_000_000_000_000i64..4_000_000_000_000,

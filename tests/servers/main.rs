@@ -70,3 +70,15 @@ fn a_cluster_keeps_a_key_through_a_reshard_and_a_failover() {
     assert_eq!(cluster.owner("a").port(), cluster.nodes[3].port());
     assert_eq!(cluster.get("a").as_deref(), Some("1"));
 }
+
+#[tokio::test]
+async fn a_caller_that_stalls_while_connecting_holds_up_no_other() {
+    use cacheopsd::store::{Purpose, RedisSettings, Store};
+    let cluster = support::Cluster::start();
+    let store =
+        Store::new(&RedisSettings::from_url(&cluster.url()), ".".as_ref(), Purpose::Maintenance).unwrap();
+    let node = store.primaries().await.unwrap().pop().unwrap();
+    let mut stalled = Box::pin(node.scan(0, None, 10));
+    assert!(futures_util::FutureExt::now_or_never(&mut stalled).is_none());
+    tokio::time::timeout(support::PATIENCE, node.scan(0, None, 10)).await.unwrap().unwrap();
+}

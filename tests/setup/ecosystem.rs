@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::support::sql::Sql;
-use crate::support::{Load, Output, Port, Process, Project, Redis, shop, wait_until};
+use crate::support::{Cluster, Load, Output, Port, Process, Project, Redis, shop, wait_until};
 use crate::{add_cliff, everything, in_checkout};
 
 fn run(program: impl AsRef<Path>, arguments: &[&str]) -> Output {
@@ -23,13 +23,14 @@ fn every_metric_of_the_dashboard_the_rules_and_the_manual_is_served() {
     let mut missing: BTreeSet<&str> = words.filter(|word| word.starts_with("cacheopsd_")).collect();
     assert!(missing.len() > 20);
 
-    let (redis, sql) = (Redis::with(&["--maxmemory", "1gb"]), shop::with_products(Sql::mariadb(), 300));
-    add_cliff(&redis, "session");
+    let (cluster, sql) = (Cluster::with(&["--maxmemory", "1gb"]), shop::with_products(Sql::mariadb(), 300));
+    let redis = cluster.owner("product:1");
+    add_cliff(redis, "{product:1}");
     let nobody = Port::reserve().unwrap();
     let channel =
         format!("[channels.oncall]\nkind = 'webhook'\nurl = 'http://127.0.0.1:{}/'\n", nobody.number());
     let project = everything(&redis.url(), &sql, &channel);
-    let (daemon, _load) = (project.daemon(), Load::of(&redis, &[(10, "GET product:1")]));
+    let (daemon, _load) = (project.daemon(), Load::of(redis, &[(10, "GET product:1")]));
     wait_until("every metric", || {
         missing.retain(|name| daemon.metric(name, &[]).is_none());
         println!("still missing: {missing:?}");

@@ -29,13 +29,13 @@ fn everything(redis_url: &str, sql: &Sql, channels: &str) -> Project {
     let jobs = [
         (
             "bloom",
-            "every = '1h'\nkey = 'bloom'\nformat = 'redisson'\nencoding = 'utf8'\ncapacity = 10000\nerror_rate = 0.001\n\
+            "every = '1h'\nkey = 'bloom'\nformat = 'redisson'\nencoding = 'utf8'\ncapacity = 100_000\nerror_rate = 0.001\n\
                    ids = 'SELECT id FROM products'\nnew_ids = 'SELECT id FROM products WHERE id > :after'",
         ),
         ("refresh", "every = '1h'\ncache = 'logical'\nids_from = 'warmup'"),
         ("hotkeys", "every = '1s'\nabove = 200\n[split]\nprefixes = ['product:']\nabove = 200"),
         ("audit", "every = '2s'\n[smooth]\nprefixes = ['import:']"),
-        ("verify", "every = '2s'\ncache = 'product'\nrepair = true"),
+        ("verify", "every = '2s'\ncache = 'product'\nsample = 'all'\nrepair = true"),
         ("alerts", "every = '500ms'\nrules.hit_rate = { for = '0s', window = '5s' }"),
     ];
     jobs.iter().for_each(|(kind, settings)| _ = project.job(kind, &format!("kind = '{kind}'\n{settings}")));

@@ -23,10 +23,9 @@ fn provide_secrets(project: &Project, table: &Table) {
         match value {
             Value::Table(inner) => provide_secrets(project, inner),
             Value::String(file) if key.ends_with("_file") && !file.starts_with('/') => {
-                project.write(
-                    file,
-                    if key.ends_with("url_file") { "https://example.com/secret" } else { "secret" },
-                );
+                let url =
+                    if file.contains("shop") { "postgres://db/shop" } else { "https://example.com/secret" };
+                project.write(file, if key.ends_with("url_file") { url } else { "secret" });
             }
             _ => {}
         }

@@ -21,7 +21,7 @@ fn assert_finds(project: &Project, level: &str, text: &str, remedy: &str) {
 }
 
 fn runs_under_exactly_the_printed_acl(nodes: &[Redis]) {
-    let sql = shop::with_products(Sql::sqlite(), 300);
+    let sql = shop::with_products(Sql::sqlite(), 4000);
     let acl = preflight(&everything(&nodes[0].url(), &sql, ""))["acl"].as_str().unwrap().to_owned();
     for node in nodes {
         assert_eq!(node.info_number("rdb_changes_since_last_save"), 0);
@@ -36,7 +36,7 @@ fn runs_under_exactly_the_printed_acl(nodes: &[Redis]) {
     add_cliff(owner("import:{a}"), "import:{a}");
     project.run(&[&["run"][..], &JOBS].concat()).success();
     project.run(&["run", "bloom", "--replace"]).success();
-    sql.execute("UPDATE products SET stock = 9999 WHERE id = 2; DELETE FROM products WHERE id = 3; INSERT INTO products (id) VALUES (5000)");
+    sql.execute("UPDATE products SET stock = 9999 WHERE id = 2; DELETE FROM products WHERE id = 3; INSERT INTO products (id) VALUES (500000)");
     project.run(&["run", "verify", "bloom"]).success();
 
     let _load = Load::of(owner("product:1"), &[(20, "GET product:1"), (1, "GET product:{product:1}")]);

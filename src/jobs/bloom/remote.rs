@@ -55,7 +55,7 @@ pub(super) enum Condition {
     Open,
     /// It has the rows that the last pass put there.
     Holding,
-    /// Someone else made it.
+    /// Someone else made it, or only a part of ours is there.
     Foreign,
 }
 
@@ -151,10 +151,10 @@ impl Remote {
         command
     }
 
-    /// Whether most of the ids that the record names are in it. One command.
+    /// Whether the ids that the record names are all in it. One command.
     pub async fn holds(&self, job: &Bloom, record: &Record) -> Result<bool, JobError> {
         let witnesses = job.recipe.items(record.witnesses.iter())?;
-        Ok(self.count_present(&witnesses).await? * 2 > witnesses.len())
+        Ok(!witnesses.is_empty() && self.count_present(&witnesses).await? == witnesses.len())
     }
 
     pub async fn is_open(&self) -> Result<bool, StoreError> {

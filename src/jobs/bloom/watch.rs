@@ -115,7 +115,7 @@ impl Watcher<'_> {
                 opened
             }
             Condition::Foreign if judged.replace(record.made_millis) != Some(record.made_millis) => {
-                tracing::warn!(job = name, "something else has rewritten the filter; a pass will test it");
+                tracing::warn!(job = name, "the filter lacks rows that it had; a pass will test it");
                 Ok(Alarm::raise(&services.state, name, false).await?)
             }
             _ => Ok(()),
@@ -140,6 +140,10 @@ impl Watcher<'_> {
             return Ok(());
         }
         let Some((live, record)) = self.filter().await? else { return Ok(()) };
+        // Adding to a filter that was lost would make it look less so.
+        if !record.witnesses.is_empty() && !live.holds(self.job, &record).await? {
+            return Ok(());
+        }
         let epoch = (record.made_millis, self.doubts.load(Ordering::Relaxed));
         let current = tail.take().filter(|(began, _)| *began == epoch);
         let (_, tail) = tail.insert(current.unwrap_or_else(|| (epoch, Tail::new(record.start))));

@@ -3,7 +3,6 @@
 mod findings;
 mod judge;
 mod pass;
-mod sample;
 
 use std::sync::Arc;
 
@@ -12,10 +11,9 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Ended, Job, JobError, JobSettings, Lease, Needs, Pass, Setup};
+use super::{Ended, Job, JobError, JobSettings, Lease, Needs, Pass, Sample, Setup};
 use crate::problem::Problem;
 use crate::sync::Cache;
-use sample::Sample;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

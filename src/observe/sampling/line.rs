@@ -80,6 +80,9 @@ pub fn unescape(word: &[u8]) -> Cow<'_, [u8]> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -105,6 +108,24 @@ mod tests {
         for end in 0..text.len() {
             let words: Vec<_> = Line::parse(&text[..end]).iter().flat_map(Line::words).collect();
             assert!(whole.starts_with(&words) && words.len() < whole.len(), "{end}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_words_come_back(words in prop::collection::vec(any::<Vec<u8>>(), 1..5)) {
+            let quoted = words.iter().map(|word| format!(" \"{}\"", word.escape_ascii()));
+            let text = format!("1.000001 [0 lua]{}", quoted.collect::<String>());
+            let found: Vec<_> = Line::parse(&text).unwrap().words().map(unescape).collect();
+            prop_assert_eq!(found, words);
+        }
+
+        #[test]
+        fn no_text_gives_more_than_it_holds(text in r#"[0-9]{0,22}\.?[0-9]{0,22}( \[-?[0-9]{0,22} lua\])?["\\ xé\]0-9a]{0,20}"#) {
+            let words = Line::parse(&text).into_iter().flat_map(|line| line.words().collect::<Vec<_>>());
+            prop_assert!(words.map(|word| unescape(word).len()).sum::<usize>() <= text.len());
         }
     }
 }
