@@ -181,6 +181,14 @@ impl Ids {
         self.count == 0
     }
 
+    pub fn byte_size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.count = 0;

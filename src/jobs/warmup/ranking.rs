@@ -14,7 +14,7 @@ use crate::report::{Progress, WarmupReport};
 use crate::state::{State, Versioned};
 
 /// Kept in the state folder. A recovery goes on with the query once it has written these.
-const MOST_KEPT: usize = 250_000;
+const MOST_KEPT_BYTES: usize = 2 << 20;
 /// Shared through Redis, whose memory is the application's.
 const MOST_SHARED: usize = 10_000;
 const LINES_IN_A_BLOCK: usize = 4096;
@@ -119,7 +119,9 @@ struct Reader {
 }
 
 impl Reader {
-    fn send(&mut self, ids: Ids) {
+    fn send(&mut self, mut ids: Ids) {
+        // The whole list may come to wait in the queue.
+        ids.shrink_to_fit();
         self.sent += ids.len();
         // The pass has ended if nobody receives, and this task ends with it.
         let _ = self.sender.send(ids);
@@ -174,9 +176,10 @@ impl Reader {
                     Ok(()) => {}
                 }
             }
-            let room = MOST_KEPT - ranking.ids.len();
-            ranking.is_whole &= block.len() <= room;
-            ranking.ids.extend(block.iter().take(room));
+            ranking.is_whole &= ranking.ids.byte_size() < MOST_KEPT_BYTES;
+            if ranking.is_whole {
+                ranking.ids.extend(block.iter());
+            }
             self.send(block);
             if self.sent >= self.wanted {
                 return Ok(None);

@@ -24,6 +24,8 @@ pub struct Pace {
     recent: f64,
     best: f64,
     busy: bool,
+    /// The quickest answer so far, which is distance and not work.
+    round_trip: Option<Duration>,
     /// When the server's command count was last read, and what our own commands have made of it since.
     expected_commands: Option<(Instant, u64)>,
     checked: Option<Instant>,
@@ -36,6 +38,7 @@ impl Default for Pace {
             recent: 0.0,
             best: f64::INFINITY,
             busy: false,
+            round_trip: None,
             expected_commands: None,
             checked: None,
         }
@@ -52,10 +55,13 @@ impl Pace {
     pub async fn rest(&mut self, node: &Node, keys: usize, commands: usize, took: Duration) {
         self.count_own(commands);
         if self.checked.is_none_or(|checked| checked.elapsed() >= TRAFFIC_CHECK_EVERY) {
+            let asked = Instant::now();
             let count = node.info("stats").await.ok().and_then(|info| info.get("total_commands_processed"));
+            self.round_trip = Some(asked.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
             self.note_traffic(count, Instant::now());
         }
-        let rest = self.after_page(keys, took);
+        let work = took.saturating_sub(self.round_trip.unwrap_or_default()).max(took / 4);
+        let rest = self.after_page(keys, work);
         if !rest.is_zero() {
             tokio::time::sleep(rest).await;
         }
