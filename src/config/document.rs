@@ -51,10 +51,14 @@ impl Document {
                 before.split('\n').count(),
                 before.rsplit('\n').next().unwrap_or_default().chars().count() + 1,
             );
-            fail(format!(
-                "line {line}, column {column}: not valid TOML: {}",
-                error.message().replace('\n', ", ")
-            ))
+            // These are invisible in an editor, or look like the right character.
+            let cause = match text[before.len()..].chars().next() {
+                Some('\r') => "a line ends in CR alone; save the file with LF or CRLF".to_owned(),
+                Some('\u{a0}' | '\u{3000}') => "a space is not a plain one".to_owned(),
+                Some('“' | '”' | '‘' | '’') => "a quote is not a straight one".to_owned(),
+                _ => error.message().replace('\n', ", "),
+            };
+            fail(format!("line {line}, column {column}: not valid TOML: {cause}"))
         })?;
         Ok(Self { values, ..Self::empty(&source) })
     }

@@ -146,3 +146,16 @@ fn an_unknown_job_is_a_usage_error_with_a_suggestion() {
     let said = project.job("warmup", WARMUP).run(&["run", "wramup"]).expect_code(2).stderr;
     assert!(said.contains("warmup"), "{said}");
 }
+
+#[test]
+fn a_character_that_cannot_be_seen_is_named() {
+    let cases = [
+        ("# A comment\rkind = 'audit'".to_owned(), "CR alone"),
+        ("kind =\u{a0}'audit'".to_owned(), "space is not a plain one"),
+        ("kind = “audit”".to_owned(), "quote is not a straight one"),
+        (WARMUP.replace("SELECT ", "SELECT\u{a0}"), "non-breaking space"),
+    ];
+    for (file, cause) in cases {
+        assert_problems(project("").job("a", &file), &[&[cause]]);
+    }
+}

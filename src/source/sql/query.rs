@@ -30,6 +30,8 @@ pub enum QueryError {
     ExecutableComment,
     #[error("has several statements; give one")]
     SeveralStatements,
+    #[error("has a non-breaking space outside quotes; retype it")]
+    OddSpace,
     #[error("must be a SELECT, without INTO")]
     NotSelect,
     #[error("needs {0}, outside quotes and comments")]
@@ -59,6 +61,12 @@ impl Reading {
         let end = tokens.last().ok_or(QueryError::Empty)?.end();
         if tokens.iter().any(|token| token.is(";")) {
             return Err(QueryError::SeveralStatements);
+        }
+        if tokens
+            .iter()
+            .any(|token| token.text.contains('\u{a0}') && !token.text.contains(['\'', '"', '`', '$', '[']))
+        {
+            return Err(QueryError::OddSpace);
         }
         // A read-only transaction does not stop INTO OUTFILE.
         if !tokens[0].is_any(&["select", "with", "values", "table", "("])
