@@ -171,12 +171,13 @@ fn envelopes_and_filters_are_meant_to_have_no_ttl() {
 
 #[test]
 fn piles_of_null_markers_and_risky_settings_come_with_remedies() {
-    let redis = Redis::with(&["--maxmemory-policy", "volatile-lru", "--save", "3600 1000000"]);
+    let redis = Redis::with(&["--maxmemory-policy", "volatile-lru"]);
     fill(
         &redis,
         3000,
         "redis.call('SET', 'product:' .. id, id > 1000 and 'NULL_CACHE' or string.rep('x', 200), 'EX', 1000 + id)",
     );
+    redis.run(&["CONFIG", "SET", "save", "3600 1"]);
     fill(&redis, 200, "redis.call('SET', 'null:user:' .. id, '')");
     fill(&redis, 4000, "redis.call('SET', 'views:' .. id, id)");
     let project = project(&redis.url(), "");

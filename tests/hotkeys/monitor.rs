@@ -110,7 +110,7 @@ fn works_over_tls_and_a_unix_socket() {
 fn the_command_table_agrees_with_the_server() {
     // Reads that the server marks as writes because an option can make them so.
     let mostly_reads = ["getex", "hgetex", "georadius", "georadiusbymember"];
-    let not_application_traffic = ["migrate", "restore-asking", "pfdebug", "memory"];
+    let not_application_traffic = ["migrate", "restore-asking", "pfdebug", "memory", "clusterscan"];
     let mut disagreements = Vec::new();
     for details in Redis::start().query::<Vec<Vec<Value>>>(&["COMMAND"]) {
         let name = String::from_redis_value_ref(&details[0]).unwrap();

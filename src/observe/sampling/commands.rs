@@ -51,7 +51,8 @@ const TABLE: &[(Access, Keys, &str)] = &[
          zrevrank zscore zmscore zrandmember zscan xlen xrange xrevrange xpending geodist geohash geopos geosearch \
          georadius georadiusbymember georadius_ro georadiusbymember_ro json.get json.type json.strlen json.arrlen \
          json.arrindex json.objkeys json.objlen bf.exists bf.mexists bf.card bf.info cf.exists cf.mexists cf.count \
-         cms.query topk.query topk.list ts.get ts.range ts.revrange",
+         cms.query topk.query topk.list ts.get ts.range ts.revrange arget armget argetrange arcount arlen arinfo \
+         argrep arlastitems arnext arop arscan",
     ),
     // These also move an expiry, but applications use them as reads of a sliding entry.
     (Access::Read, Keys::First, "getex hgetex"),
@@ -65,7 +66,8 @@ const TABLE: &[(Access, Keys, &str)] = &[
          zremrangebyscore zpopmin zpopmax xadd xdel xdelex xtrim xack xackdel xclaim xautoclaim xsetid geoadd pfadd \
          json.set json.del json.forget json.merge json.clear json.toggle json.numincrby json.strappend \
          json.arrappend json.arrinsert json.arrpop json.arrtrim bf.add bf.madd bf.insert cf.add cf.addnx cf.del \
-         cms.incrby topk.add ts.add ts.incrby",
+         cms.incrby topk.add ts.add ts.incrby xnack xcfgset xidmprecord arset armset arinsert arring arseek \
+         ardel ardelrange",
     ),
     (Access::Read, Keys::Second, "object xinfo"),
     (Access::Write, Keys::Second, "xgroup"),
