@@ -110,11 +110,11 @@ fn reactions(bench: &Bench, redis: &Redis, project: &Project) {
         copies = serde_json::from_str(names.as_deref().unwrap_or("[]")).unwrap();
         !copies.is_empty()
     });
-    let is_copied = |round: u64| copies.iter().all(|copy| redis.get(copy) == Some(round.to_string()));
+    let is_copied = |round: u64| copies.iter().all(|copy| redis.get(copy) == Some(format!("value {round}")));
     figure(
         "a change reaches every copy",
         "50 ms",
-        slowest(calm / 10, |round| redis.run(&["SET", "hot", &round.to_string()]), is_copied),
+        slowest(calm / 10, |round| redis.run(&["SET", "hot", &format!("value {round}")]), is_copied),
     );
 }
 

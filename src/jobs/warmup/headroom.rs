@@ -16,6 +16,7 @@ use crate::sync::{Budget, Prepared, Value, Write, exist};
 const WRITES_IN_FLIGHT: u32 = 3;
 /// The application is writing too, so a measurement is soon out of date.
 const MEASUREMENT_LIFE: Duration = Duration::from_millis(250);
+const FAR_FROM_FULL: u64 = 128 << 20;
 const EVICTION_WINDOW: Duration = Duration::from_secs(3600);
 
 /// Redis's objects and table entries for a key with a TTL, its tables' growth included.
@@ -98,6 +99,18 @@ impl Headroom {
     pub async fn admit(&self, prepared: &mut Prepared) -> Result<Admission, JobError> {
         let mut slot = self.measured.lock().await;
         let mut present = Vec::new();
+        if !self.dry_run
+            && slot.as_ref().is_some_and(|old| old.at.elapsed() >= MEASUREMENT_LIFE && old.is_far_from_full())
+        {
+            // Waiting for the writes in flight would leave Redis idle, so half of the room is set aside for them.
+            let (mut measured, _) = self.measure(slot.take()).await?;
+            if measured.is_far_from_full() {
+                measured.rooms.iter_mut().for_each(|room| room.free /= 2);
+                *slot = Some(measured);
+            } else {
+                *slot = Some(Measured { at: measured.at - MEASUREMENT_LIFE, ..measured });
+            }
+        }
         let easily = |measured: &mut Measured| {
             measured.at.elapsed() < MEASUREMENT_LIFE && measured.take_if_plenty(prepared)
         };
@@ -165,6 +178,10 @@ impl Headroom {
 }
 
 impl Measured {
+    fn is_far_from_full(&self) -> bool {
+        self.rooms.iter().all(|room| room.free > FAR_FROM_FULL)
+    }
+
     /// Admits the whole batch if it needs at most half of what each node has free.
     fn take_if_plenty(&mut self, prepared: &Prepared) -> bool {
         let mut costs = vec![0; self.rooms.len()];

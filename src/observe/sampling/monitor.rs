@@ -116,7 +116,9 @@ fn run_bursts(address: &ConnectionInfo, plan: Plan, recorder: &mut Recorder) -> 
         let sample = &recorder.sample;
         let pause = length / 4;
         let left = plan.window.saturating_sub(started.elapsed() + pause);
-        if left.is_zero() || (sample.duration >= plan.enough_time && sample.commands >= plan.enough_commands)
+        let is_idle = sample.uses.total() == 0 && !plan.enough_time.is_zero();
+        if left.is_zero()
+            || (sample.duration >= plan.enough_time && (is_idle || sample.commands >= plan.enough_commands))
         {
             return Ok(());
         }
