@@ -248,14 +248,18 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// A table that is being reloaded returns few rows, successfully.
-    async fn shrinkage(&self) -> Result<Option<String>, JobError> {
-        let Build { job, live, census, .. } = &self.build;
-        let before = match &self.record {
+    /// The most rows that the live filter was given.
+    async fn former_rows(&self) -> Result<u64, JobError> {
+        Ok(match &self.record {
             Some(record) => record.most_rows,
             None if self.report.proof != Proof::Matched => 0,
-            None => live.items().await?.unwrap_or(0),
-        };
+            None => self.build.live.items().await?.unwrap_or(0),
+        })
+    }
+
+    /// A table that is being reloaded returns few rows, successfully.
+    async fn shrinkage(&self) -> Result<Option<String>, JobError> {
+        let (Build { job, census, .. }, before) = (&self.build, self.former_rows().await?);
         let is_empty = census.rows == 0 && !(self.is_lost && before == 0);
         Ok((is_empty || (census.rows as f64) < before as f64 * job.settings.shrink_limit).then(|| {
             format!(
@@ -315,7 +319,11 @@ impl<'a> Round<'a> {
             geometry: live.geometry,
             made_millis: unix_millis(),
             witnesses,
-            most_rows: census.rows.max(kept.map_or(0, |record| record.most_rows)),
+            most_rows: census.rows.max(if self.report.action == Action::Merged {
+                self.former_rows().await?
+            } else {
+                0
+            }),
             start: self.start(),
             report: BloomReport { items: census.rows, proof, ..self.report.clone() },
         };

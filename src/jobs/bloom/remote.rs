@@ -182,7 +182,7 @@ impl Remote {
             (_, Some(record)) if record.witnesses.is_empty() || self.holds(job, record).await? => {
                 Condition::Holding
             }
-            (Some(items), Some(record)) if items * 2 < record.report.items => Condition::Lost,
+            (Some(items), Some(record)) if items * 2 < record.most_rows => Condition::Lost,
             _ => Condition::Foreign,
         })
     }

@@ -12,8 +12,8 @@ use crate::duration::unix_millis;
 use crate::entry::{IdRef, Ids, Stored};
 use crate::sync::{Action, Change, Done, Fetched, Found, SyncError};
 
-/// With the default of four connections, this leaves one for requests.
-const LANES: usize = 3;
+/// Enough to keep Redis at work while some wait for the database.
+const LANES: usize = 5;
 
 /// Ids from the tracker, which go back to it unless their rebuild ends.
 struct Taken<'a> {

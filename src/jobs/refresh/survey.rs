@@ -14,7 +14,7 @@ use crate::jobs::JobError;
 use crate::store::{Batch, Store, StoreError};
 use crate::sync::{id_lines, look, scan_ids};
 
-const LOOKS_IN_FLIGHT: usize = 3;
+const LOOKS_IN_FLIGHT: usize = 4;
 
 /// What the keys of some ids held; with `copies`, that many in a row for each id.
 pub struct Seen {

@@ -13,7 +13,7 @@ use crate::state::State;
 use crate::store::{Info, Store, Topology};
 use crate::sync::{Budget, Prepared, Value, Write, exist};
 
-const WRITES_IN_FLIGHT: u32 = 3;
+const WRITES_IN_FLIGHT: u32 = 4;
 /// The application is writing too, so a measurement is soon out of date.
 const MEASUREMENT_LIFE: Duration = Duration::from_millis(250);
 const FAR_FROM_FULL: u64 = 128 << 20;
