@@ -79,7 +79,9 @@ def is_caught(name: str, tree: Path) -> bool:
         "CACHEOPSD_FAULTS_ONLY": mechanism.fault,
         "CARGO_TARGET_DIR": str(tree.parent),
     }
-    test = ["cargo", "test", "--locked", "--test", "faults", "one_server"]
+    # The odd setting keeps this build apart from the real one in the same target folder.
+    apart = ["--config", "profile.dev.package.cacheopsd.codegen-units=255"]
+    test = ["cargo", "test", *apart, "--locked", "--test", "faults", "one_server"]
     run = subprocess.run(test, cwd=tree, env=os.environ | settings, capture_output=True, text=True, check=False)
     verdicts = [line for line in run.stdout.splitlines() if f"promise {mechanism.promise} is broken" in line]
     print(f"{name}: {verdicts[0][:120] if verdicts else 'NOT CAUGHT'}", flush=True)

@@ -75,7 +75,7 @@ impl Fault {
                 // With the other one frozen, it is the victim that writes.
                 world.daemons[SURVIVOR].signal(Signal::STOP);
                 world.wait_for_journal(VICTIM);
-                sleep(A_WHILE / 3);
+                sleep(A_WHILE / 10);
                 world.application.hold().is_working = false;
                 world.replace_daemon(VICTIM);
                 return world.daemons[SURVIVOR].signal(Signal::CONT);

@@ -13,7 +13,7 @@ pub const SURVIVOR: usize = 1;
 pub const FOREIGN_KEYS: u64 = 1200;
 
 /// The pause after the snapshot is what lets the application's updates fall between our read and our write.
-const SLOW_ROWS: &str = "SELECT products.* FROM products, (SELECT pg_sleep(0.03)) pause WHERE id IN (:ids)";
+const SLOW_ROWS: &str = "SELECT products.* FROM products, (SELECT pg_sleep(0.1)) pause WHERE id IN (:ids)";
 
 pub enum Servers {
     /// The daemons reach it through the proxy.
@@ -136,11 +136,14 @@ impl World {
             .unwrap();
     }
 
-    /// Waits until a daemon has written entries whose second read is still to come.
+    /// Waits until a daemon has just journaled a large batch, whose second read is then a second away.
     pub fn wait_for_journal(&self, index: usize) {
-        let has_record =
-            |file: PathBuf| file.file_name().unwrap().to_string_lossy().starts_with("journal.product");
-        wait_until("a journal record", || self.state_files(index).into_iter().any(has_record));
+        let old = self.state_files(index);
+        let is_new_record = |file: PathBuf| {
+            let is_record = file.file_name().unwrap().to_string_lossy().starts_with("journal.product");
+            is_record && !old.contains(&file) && file.metadata().is_ok_and(|file| file.len() > 2000)
+        };
+        wait_until("a journal record", || self.state_files(index).into_iter().any(is_new_record));
     }
 
     pub fn state_files(&self, index: usize) -> Vec<PathBuf> {
