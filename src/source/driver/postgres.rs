@@ -69,8 +69,12 @@ impl Session {
                 sink.shape.confirm(row.columns(), |column| column.type_info().oid().map(|oid| oid.0))?;
             }
             for (index, conversion) in sink.shape.conversions.iter().enumerate() {
-                let value = row.try_get_raw(index)?;
-                let cell = if sqlx::ValueRef::is_null(&value) { None } else { value.as_bytes().ok() };
+                // Borrowed in place: moving the value out with `?` costs more than all the rest.
+                let cell = match row.try_get_raw(index) {
+                    Ok(ref value) if sqlx::ValueRef::is_null(value) => None,
+                    Ok(ref value) => value.as_bytes().ok(),
+                    Err(error) => return Err(error.into()),
+                };
                 sink.rows.push_cell(cell.map(|cell| conversion.apply(cell, "", &mut scratch)));
             }
             if sink.end_row() {
