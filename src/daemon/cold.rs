@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::view::View;
 use crate::duration::unix_millis;
+use crate::jobs::cadence::until_beat;
 use crate::jobs::{Loss, Services};
 use crate::state::Versioned;
 use crate::store::{Failure, Shard, Sighting, StoreError, Topology, Upheaval};
@@ -67,7 +68,7 @@ pub(super) async fn keep_watch(services: Services, view: Arc<View>, looked: watc
         was_down = trouble.is_some();
         view.facts().redis_trouble = trouble;
         looked.send_replace(());
-        sleep(INTERVAL).await;
+        sleep(until_beat(INTERVAL)).await;
     }
 }
 

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::systemd;
 use super::view::View;
 use crate::duration::unix_millis;
+use crate::jobs::cadence::until_beat;
 use crate::jobs::{Lease, NamedJob, Options, Run, Services, run_watch};
 use crate::report::{Outcome, Report};
 
@@ -40,7 +41,10 @@ pub(super) async fn run(
     let feeding = systemd::watchdog_interval().unwrap_or(Duration::MAX);
     let mut fed = Instant::now();
     while !context.stop.is_cancelled() {
-        let pause = slots.iter_mut().map(|slot| slot.tend(&context)).fold(TICK.min(feeding), Duration::min);
+        let pause = slots
+            .iter_mut()
+            .map(|slot| slot.tend(&context))
+            .fold(until_beat(TICK).min(feeding), Duration::min);
         if fed.elapsed() + pause >= feeding {
             systemd::feed_watchdog();
             fed = Instant::now();

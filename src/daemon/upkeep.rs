@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::jobs::Services;
+use crate::jobs::cadence::until_beat;
 use crate::sync::sweep_journal;
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
@@ -16,13 +17,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) async fn run(services: Services) {
     let sync = async {
         loop {
-            sleep(SYNC_INTERVAL).await;
+            sleep(until_beat(SYNC_INTERVAL)).await;
             let _ = services.state.sync().await;
         }
     };
     let publish = async {
         loop {
-            sleep(PUBLISH_INTERVAL).await;
+            sleep(until_beat(PUBLISH_INTERVAL)).await;
             let _ = services.traffic.publish().await;
         }
     };
@@ -43,7 +44,7 @@ pub(super) async fn run(services: Services) {
                 Err(_) => {}
             }
             was_failing = result.is_err();
-            sleep(SWEEP_INTERVAL).await;
+            sleep(until_beat(SWEEP_INTERVAL)).await;
         }
     });
     tokio::join!(sync, publish, futures_util::future::join_all(sweeps));

@@ -8,6 +8,7 @@ pub mod refresh;
 pub mod verify;
 pub mod warmup;
 
+pub mod cadence;
 mod error;
 mod needs;
 mod pass;

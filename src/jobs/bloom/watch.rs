@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
+use tokio::time::{Interval, sleep};
 
 use super::record::{Alarm, Record};
 use super::remote::{Condition, Remote};
 use super::tail::Tail;
 use super::{Bloom, staging};
+use crate::jobs::cadence::beats;
 use crate::jobs::{Ended, JobError, Watch};
 use crate::report::BloomReport;
 
@@ -58,9 +59,7 @@ struct Beat {
 
 impl Beat {
     fn new(pause: Duration) -> Self {
-        let mut ticks = interval(pause);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { ticks, failed: None }
+        Self { ticks: beats(pause), failed: None }
     }
 }
 

@@ -115,8 +115,7 @@ impl Hotkeys {
     /// One follower for each key that the last pass, on any host, wants split.
     async fn keep_copies(&self, split: &SplitSettings, watch: &Watch) -> Result<(), JobError> {
         let mut running = FuturesUnordered::new();
-        let mut ticks = tokio::time::interval(READ_LIST_EVERY);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut ticks = super::cadence::beats(READ_LIST_EVERY);
         lock(&self.followers).clear();
         loop {
             tokio::select! {

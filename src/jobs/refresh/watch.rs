@@ -11,6 +11,7 @@ use super::refresher::{Refresher, Scope, locked};
 use super::requests;
 use crate::duration::unix_millis;
 use crate::entry::OnMiss;
+use crate::jobs::cadence::until_beat;
 use crate::jobs::{Ended, JobError, Watch};
 use crate::report::RefreshReport;
 use crate::sync::exist;
@@ -19,7 +20,7 @@ const REQUEST_POLL: Duration = Duration::from_millis(100);
 const PRESENCE_POLL: Duration = Duration::from_millis(700);
 const SURVEY_POLL: Duration = Duration::from_secs(1);
 /// A timer that is set earlier than all others is noticed within this long.
-const LONGEST_NAP_MILLIS: i64 = 200;
+const LONGEST_NAP: Duration = Duration::from_millis(200);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 const POST_EVERY: Duration = Duration::from_secs(2);
@@ -98,11 +99,15 @@ impl Watcher<'_> {
         if wait() <= 0 {
             self.refresher.rebuild_due(&self.scope, None).await?;
         }
-        Ok(Duration::from_millis(wait().clamp(1, LONGEST_NAP_MILLIS) as u64))
+        Ok(Duration::from_millis(wait().max(1) as u64).min(until_beat(LONGEST_NAP)))
     }
 
     async fn serve_requests(&self) -> Result<Duration, JobError> {
-        Ok(if requests::serve(self.refresher, &self.scope).await? { Duration::ZERO } else { REQUEST_POLL })
+        Ok(if requests::serve(self.refresher, &self.scope).await? {
+            Duration::ZERO
+        } else {
+            until_beat(REQUEST_POLL)
+        })
     }
 
     /// Polls, because that also sees a flush, an eviction and a failover, and needs no server setting.
@@ -141,13 +146,13 @@ impl Watcher<'_> {
             self.refresher.survey(&self.scope, kinds, None, last_pass).await?;
             *locked(&self.followed_millis) = Some(last_pass);
         }
-        Ok(SURVEY_POLL)
+        Ok(until_beat(SURVEY_POLL))
     }
 
     async fn keep_posting(&self) {
         let mut last: Option<(Instant, RefreshReport, Option<String>)> = None;
         loop {
-            sleep(POST_EVERY).await;
+            sleep(until_beat(POST_EVERY)).await;
             let (report, trouble) =
                 (self.refresher.report(), locked(&self.troubles).iter().flatten().next().cloned());
             let is_posted = last.as_ref().is_some_and(|(when, old_report, old_trouble)| {
