@@ -122,18 +122,19 @@ fn saturated(bench: &Bench, redis: &Redis, project: &Project) {
     redis.load((0..100_000).map(|n| command(&["SET", &format!("key:{n:012}"), "value", "EX", "3600"])));
     let load = || {
         let mut benchmark = Command::new(redis_tool("redis-benchmark"));
-        process(benchmark.args([
-            "-p",
-            &redis.port().to_string(),
-            "-t",
-            "get",
-            "-r",
-            "100000",
-            "-q",
-            "-n",
-            SATURATING_REQUESTS,
-        ]))
-        .0
+        time(|| {
+            _ = process(benchmark.args([
+                "-p",
+                &redis.port().to_string(),
+                "-t",
+                "get",
+                "-r",
+                "100000",
+                "-q",
+                "-n",
+                SATURATING_REQUESTS,
+            ]))
+        })
     };
     let (mut busy, mut spent) = (0.0, 0.0);
     let mut beside_the_daemon = || {

@@ -22,15 +22,18 @@ fn stage(variation: Variation, rows: u64, cache_keys: &str) -> (Servers, Sql, Pr
     (servers, sql, project)
 }
 
-/// Sets every envelope's expiry in the past.
-fn expire(servers: &Servers) {
+/// Sets every envelope's expiry in the past: at one moment, or `scattered` over ten minutes.
+fn expire(servers: &Servers, variation: Variation) {
+    let (mut random, spread) =
+        (fastrand::Rng::with_seed(1), if variation.is("scattered") { 600_000 } else { 1 });
     for node in &servers.nodes {
         let mut connection = node.connection();
         for keys in node.keys("product:*").chunks(1000) {
             let reads = keys.iter().fold(redis::pipe(), |mut reads, key| std::mem::take(reads.get(key)));
             let values: Vec<String> = reads.query(&mut connection).unwrap();
             let expired = values.iter().map(|value| {
-                format!("{}\"expiry\":1700000000000}}", value.rsplit_once("\"expiry\"").unwrap().0)
+                let expiry = 1_700_000_000_000 + random.u64(..spread);
+                format!("{}\"expiry\":{expiry}}}", value.rsplit_once("\"expiry\"").unwrap().0)
             });
             node.load(keys.iter().zip(expired).map(|(key, value)| cmd("SET").arg(key).arg(value).take()));
         }
@@ -39,19 +42,21 @@ fn expire(servers: &Servers) {
 }
 
 pub fn run(bench: &Bench) {
-    for (case, variation) in Variation::wanted(bench, "refresh", &[SERVERS, DATABASES, &["20kb"]]) {
+    for (case, variation) in
+        Variation::wanted(bench, "refresh", &[SERVERS, DATABASES, &["20kb", "scattered"]])
+    {
         let rows = variation.rows(ENTRIES);
         let (mut servers, sql, project) = stage(variation, rows, ENVELOPE);
         project.job("refresh", "kind = 'refresh'\ncache = 'product'\nevery = '1h'\nmax_entries = 2_000_000");
         let urls = [servers.redis_url(), servers.sql_url(&sql)];
         let mut product = || {
-            expire(&servers);
+            expire(&servers, variation);
             let (sample, report) = variation.pass(&project, "refresh");
             assert_eq!(report["refreshed"], rows);
             sample
         };
         let peer: Contender = &mut || {
-            expire(&servers);
+            expire(&servers, variation);
             let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/refresh.py");
             process(Command::new("/usr/bin/python3").arg(script).args(&urls)).0
         };

@@ -17,6 +17,7 @@ mod sample;
 mod schedule;
 mod services;
 mod setup;
+mod task;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -11,6 +11,7 @@ use super::refresher::{Refresher, Scope};
 use crate::duration::unix_millis;
 use crate::entry::{Ids, Kind, Stored};
 use crate::jobs::JobError;
+use crate::jobs::task::spawn;
 use crate::store::{Batch, Store, StoreError};
 use crate::sync::{id_lines, look, scan_ids};
 
@@ -27,7 +28,7 @@ impl Refresher {
     ///
     /// `given` replaces the list. With no `kinds`, any text counts as an id; a rebuild checks again.
     pub async fn survey(
-        &self,
+        self: &Arc<Self>,
         scope: &Scope,
         kinds: &[Kind],
         given: Option<&str>,
@@ -63,7 +64,7 @@ impl Refresher {
 
     /// Returns how many entries could not be read, and how many found no room.
     async fn track(
-        &self,
+        self: &Arc<Self>,
         store: &Store,
         pages: BoxStream<'_, Result<Ids, StoreError>>,
     ) -> Result<(u64, u64), StoreError> {
@@ -76,8 +77,10 @@ impl Refresher {
                 page.iter().filter(|&id| !tracker.is_surveyed(id)).collect()
             }
         };
-        let with_readings =
-            |ids: Ids| async move { self.look(store, &ids).await.map(|seen| (ids, seen.readings)) };
+        let with_readings = |ids: Ids| {
+            let (refresher, store) = (self.clone(), store.clone());
+            spawn(async move { refresher.look(&store, &ids).await.map(|seen| (ids, seen.readings)) })
+        };
         self.tracker().begin_survey();
         let batches = self.batch_size.cut(pages.map_ok(new_ids));
         let mut batches = batches.map_ok(with_readings).try_buffered(LOOKS_IN_FLIGHT).boxed();

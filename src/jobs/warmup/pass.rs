@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::batches::{Batches, RowSize};
 use super::headroom::Headroom;
@@ -12,6 +11,7 @@ use super::ranking::Feed;
 use super::warming::Warming;
 use super::witness::Witnesses;
 use super::{TopIsIn, Warmup};
+use crate::jobs::task::{joined, spawn};
 use crate::jobs::{Ended, JobError, Pass};
 use crate::report::WarmupReport;
 use crate::sync::Writer;
@@ -114,14 +114,6 @@ pub(super) async fn run(warmup: &Warmup, pass: &Pass) -> Result<Ended, JobError>
         _ if report.rejected > 0 => Ended::partial(report, "some rows cannot be entries"),
         _ => Ended::ok(report),
     })
-}
-
-fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
-    joined(AbortOnDropHandle::new(tokio::spawn(work)))
-}
-
-async fn joined<T>(task: AbortOnDropHandle<T>) -> T {
-    task.await.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic()))
 }
 
 impl Warming {

@@ -12,6 +12,8 @@ const TRAFFIC_CHECK_EVERY: Duration = Duration::from_millis(100);
 /// Other clients' commands a second, above which we take a quarter of the server's time at most.
 const BUSY_ABOVE: f64 = 1000.0;
 const REST_WHEN_BUSY: f64 = 3.0;
+/// The first pages are small, and the very first only names keys, so they set no standard.
+const SETTLING_PAGES: usize = 8;
 const SLOW_FROM: f64 = 3.0;
 const MOST_REST: f64 = 9.0;
 const LONGEST_REST: Duration = Duration::from_secs(1);
@@ -20,6 +22,7 @@ const LONGEST_REST: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Pace {
     page: usize,
+    pages_done: usize,
     /// Seconds a key, smoothed, and the best that this has been.
     recent: f64,
     best: f64,
@@ -35,6 +38,7 @@ impl Default for Pace {
     fn default() -> Self {
         Self {
             page: SMALLEST_PAGE,
+            pages_done: 0,
             recent: 0.0,
             best: f64::INFINITY,
             busy: false,
@@ -96,8 +100,11 @@ impl Pace {
 
     fn after_page(&mut self, keys: usize, took: Duration) -> Duration {
         let each = took.as_secs_f64() / keys.max(SMALLEST_PAGE) as f64;
-        self.recent = if self.best.is_finite() { 0.8 * self.recent + 0.2 * each } else { each };
-        self.best = self.best.min(self.recent);
+        self.recent = if self.pages_done > 0 { 0.8 * self.recent + 0.2 * each } else { each };
+        self.pages_done += 1;
+        if self.pages_done >= SETTLING_PAGES {
+            self.best = self.best.min(self.recent);
+        }
         self.page = ((PAGE_TIME.as_secs_f64() / self.recent) as usize).clamp(SMALLEST_PAGE, LARGEST_PAGE);
 
         let slowdown = self.recent / self.best;
@@ -118,7 +125,10 @@ mod tests {
     #[test]
     fn backs_off_while_the_server_is_slow_and_recovers() {
         let mut pace = Pace::default();
-        assert_eq!((pace.after_page(1000, QUICK), pace.page()), (Duration::ZERO, LARGEST_PAGE));
+        pace.after_page(1000, QUICK / 10);
+        for _ in 0..SETTLING_PAGES {
+            assert_eq!((pace.after_page(1000, QUICK), pace.page()), (Duration::ZERO, LARGEST_PAGE));
+        }
         assert!(pace.after_page(1000, 50 * QUICK) >= 100 * QUICK);
         assert!(pace.page() < LARGEST_PAGE / 4);
         assert_eq!((0..20).map(|_| pace.after_page(1000, QUICK)).last(), Some(Duration::ZERO));
