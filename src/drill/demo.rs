@@ -72,7 +72,7 @@ pub async fn run(mut show: impl FnMut(Scene<'_>)) -> Result<(), DrillError> {
     show(Scene::Report(&stage.run("audit").await?));
 
     show(Scene::Heading("Three prices change, and nobody invalidates their entries"));
-    shop::execute(&stage.shop_file(), "UPDATE products SET price = price + 1 WHERE id IN (2, 3, 5)").await?;
+    shop::execute(&stage.shop_file(), "UPDATE products SET price = price + 1 WHERE id IN (2, 3, 5)")?;
     show(Scene::Report(&stage.run("verify").await?));
 
     show(Scene::Heading("The alert rules, under traffic"));

@@ -25,7 +25,7 @@ pub enum DrillError {
     #[error("cannot set up the temporary shop: {0}")]
     Io(#[from] std::io::Error),
     #[error("cannot write the shop's database: {0}")]
-    Sqlite(#[from] sqlx::Error),
+    Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Configuration(#[from] ConfigError),
     #[error(transparent)]

@@ -2,9 +2,6 @@
 
 use std::path::Path;
 
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, Connection, Executor};
-
 /// Products have the ids from 1 to this.
 pub const PRODUCTS: u64 = 10_000;
 /// Ids from here on are far beyond any headroom that a filter keeps for new rows.
@@ -30,10 +27,8 @@ pub const SCHEMA: &str = "
     FROM products product CROSS JOIN products view WHERE view.id <= 5000 / product.id;";
 
 /// Runs statements that write, which the daemon's own connections cannot.
-pub async fn execute(file: &Path, sql: &'static str) -> Result<(), sqlx::Error> {
-    let mut connection = SqliteConnectOptions::new().filename(file).create_if_missing(true).connect().await?;
-    connection.execute(sql).await?;
-    connection.close().await
+pub fn execute(file: &Path, sql: &str) -> rusqlite::Result<()> {
+    rusqlite::Connection::open(file)?.execute_batch(sql)
 }
 
 /// A product among the first `count`, as often as the access log has it.

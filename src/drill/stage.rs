@@ -77,7 +77,7 @@ impl Stage {
         fs::create_dir(path("jobs"))?;
         fs::write(path("config/cacheopsd.toml"), main_file)?;
         jobs.iter().try_for_each(|(name, text)| fs::write(path(&format!("jobs/{name}.toml")), text))?;
-        shop::execute(&path("config/shop.db"), shop::SCHEMA).await?;
+        shop::execute(&path("config/shop.db"), shop::SCHEMA)?;
 
         // Whatever the files say, nothing here may touch a real server, port or state folder.
         let overrides = [

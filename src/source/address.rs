@@ -1,12 +1,11 @@
 //! A database URL as a driver's options. No message here quotes the URL.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use sqlx::sqlite::SqliteConnectOptions;
 use url::Url;
 
 use super::Engine;
@@ -23,7 +22,7 @@ const MYSQL_PARAMETERS: [&str; 3] = ["socket", "collation", "tls-sni-servername"
 pub(super) enum Address {
     Postgres(PgConnectOptions),
     MySql(MySqlConnectOptions),
-    Sqlite(SqliteConnectOptions),
+    Sqlite(PathBuf),
 }
 
 impl Address {
@@ -127,13 +126,7 @@ fn sqlite(rest: &str, base: &Path) -> Result<Address, String> {
     if path.is_empty() || path == ":memory:" || path.contains('?') {
         return Err("must name a file and nothing else, as in sqlite:shop.db".into());
     }
-    let options = SqliteConnectOptions::new()
-        .filename(base.join(&*percent_decode_str(path).decode_utf8_lossy()))
-        .read_only(true)
-        .row_buffer_size(1024)
-        .statement_cache_capacity(0)
-        .disable_statement_logging();
-    Ok(Address::Sqlite(options))
+    Ok(Address::Sqlite(base.join(&*percent_decode_str(path).decode_utf8_lossy())))
 }
 
 #[cfg(test)]
@@ -149,8 +142,8 @@ mod tests {
         for (url, path) in
             [("sqlite:a%20b.db", "/etc/shop/a b.db"), ("SQLite:///var/x.db?mode=ro", "/var/x.db")]
         {
-            let Ok(Address::Sqlite(options)) = parse(url) else { panic!("{url}") };
-            assert_eq!(options.get_filename(), Path::new(path));
+            let Ok(Address::Sqlite(file)) = parse(url) else { panic!("{url}") };
+            assert_eq!(file, Path::new(path));
         }
     }
 

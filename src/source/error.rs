@@ -93,12 +93,23 @@ fn from_server(error: &dyn DatabaseError) -> Cause {
             _ => Cause::Refused(message),
         }
     } else {
-        let message = printable(error.message().split('\'').next().unwrap_or_default().trim().as_bytes());
-        match code.parse::<u32>().unwrap_or_default() & 0xff {
-            9 => Cause::TimedOut,
-            5 | 6 => Cause::Busy(message),
-            10 | 14 => Cause::Unreachable(message),
-            _ => Cause::Refused(message),
+        Cause::Refused(without_values(&code, error.message()))
+    }
+}
+
+impl From<rusqlite::Error> for Cause {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::*;
+        let code = error.sqlite_error_code();
+        // This one's own text goes on to quote the statement, with its ids.
+        let text =
+            if let rusqlite::Error::SqlInputError { msg, .. } = error { msg } else { error.to_string() };
+        let message = printable(text.split('\'').next().unwrap_or_default().trim().as_bytes());
+        match code {
+            Some(OperationInterrupted) => Self::TimedOut,
+            Some(DatabaseBusy | DatabaseLocked) => Self::Busy(message),
+            Some(SystemIoFailure | CannotOpen) => Self::Unreachable(message),
+            _ => Self::Refused(message),
         }
     }
 }

@@ -46,7 +46,7 @@ impl Connection {
         Ok(match &context.address {
             Address::Postgres(options) => Self::Postgres(postgres::Session::open(options, context).await?),
             Address::MySql(options) => Self::MySql(mysql::Session::open(options, context).await?),
-            Address::Sqlite(options) => Self::Sqlite(sqlite::Session::open(options, context).await?),
+            Address::Sqlite(file) => Self::Sqlite(sqlite::Session::open(file, context).await?),
         })
     }
 
@@ -88,7 +88,7 @@ impl Connection {
         match self {
             Self::Postgres(session) => session.cancel(tag, limit).await,
             Self::MySql(session) => session.cancel(tag, limit).await,
-            // Dropping the other connection does it.
+            // Dropping the export does it.
             Self::Sqlite(_) => Ok(()),
         }
     }
@@ -108,7 +108,7 @@ impl Connection {
         let _ = match self {
             Self::Postgres(session) => session.connection.close().await,
             Self::MySql(session) => session.connection.close().await,
-            Self::Sqlite(session) => session.connection.close().await,
+            Self::Sqlite(_) => Ok(()),
         };
     }
 }
@@ -119,14 +119,20 @@ fn trusted(sql: impl Into<String>) -> SqlStr {
 }
 
 fn checked<S: Statement>(statement: S) -> Result<S, Cause> {
+    let parameters =
+        statement.parameters().map_or(0, |found| Either::either(found, <[_]>::len, |count| count));
+    check_statement(parameters, statement.columns().len()).map(|()| statement)
+}
+
+fn check_statement(parameters: usize, columns: usize) -> Result<(), Cause> {
     // SQLite would take a parameter for NULL, and find no row.
-    if statement.parameters().map_or(0, |found| Either::either(found, <[_]>::len, |count| count)) > 0 {
+    if parameters > 0 {
         return Err(QueryError::UnknownPlaceholder("a parameter".into()).into());
     }
-    if statement.columns().is_empty() {
+    if columns == 0 {
         return Err(QueryError::NotSelect.into());
     }
-    Ok(statement)
+    Ok(())
 }
 
 fn last_cells<R: sqlx::Row>(rows: &[R]) -> Result<Vec<String>, Cause>

@@ -86,7 +86,7 @@ impl Session {
                 other => other,
             });
         }
-        Ok(Shape::new(statement.columns(), types))
+        Ok(Shape::new(statement.columns().iter().map(Column::name), types))
     }
 
     /// MariaDB's JSON is text in a binary collation with a `json_valid` constraint.
@@ -121,7 +121,10 @@ impl Session {
         while let Some(result) = results.try_next().await? {
             let Either::Right(row) = result else { continue };
             if !std::mem::replace(&mut confirmed, true) {
-                sink.shape.confirm(row.columns(), |column| format!("{:?}", type_of(column.type_info())))?;
+                let columns = row.columns().iter();
+                sink.shape.confirm(
+                    columns.map(|column| (column.name(), format!("{:?}", type_of(column.type_info())))),
+                )?;
             }
             for (index, conversion) in sink.shape.conversions.iter().enumerate() {
                 // As an `Option` the driver would take a zero date for NULL.

@@ -48,7 +48,7 @@ impl Session {
         let statement = checked(self.connection.prepare(trusted(sql)).await?)?;
         self.connection.execute("COMMIT").await?;
         let types = statement.columns().iter().map(|column| type_of(column.type_info()));
-        Ok(Shape::new(statement.columns(), types.collect()))
+        Ok(Shape::new(statement.columns().iter().map(Column::name), types.collect()))
     }
 
     pub async fn read(&mut self, sql: &str, limit: Duration, sink: &mut Sink) -> Result<(), Cause> {
@@ -66,7 +66,10 @@ impl Session {
         while let Some(result) = results.try_next().await? {
             let Either::Right(row) = result else { continue };
             if !std::mem::replace(&mut confirmed, true) {
-                sink.shape.confirm(row.columns(), |column| column.type_info().oid().map(|oid| oid.0))?;
+                let columns = row.columns().iter();
+                sink.shape.confirm(
+                    columns.map(|column| (column.name(), column.type_info().oid().map(|oid| oid.0))),
+                )?;
             }
             for (index, conversion) in sink.shape.conversions.iter().enumerate() {
                 // Borrowed in place: moving the value out with `?` costs more than all the rest.

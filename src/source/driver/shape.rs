@@ -78,23 +78,21 @@ pub(in crate::source) struct Shape {
 }
 
 impl Shape {
-    pub(super) fn new<C: sqlx::Column>(columns: &[C], types: Vec<(Kind, Conversion)>) -> Self {
+    pub(super) fn new<'a>(names: impl Iterator<Item = &'a str>, types: Vec<(Kind, Conversion)>) -> Self {
         let conversions = types.iter().map(|(_, conversion)| *conversion).collect();
-        let columns =
-            columns.iter().zip(types).map(|(column, (kind, _))| Column { name: column.name().into(), kind });
+        let columns = names.zip(types).map(|(name, (kind, _))| Column { name: name.into(), kind });
         Self { columns: columns.collect(), conversions, types: OnceLock::new() }
     }
 
     /// Notices a table that was altered since the statement was described.
-    pub(super) fn confirm<C: sqlx::Column, T: Hash>(
+    pub(super) fn confirm<'a>(
         &self,
-        found: &[C],
-        type_of: fn(&C) -> T,
+        found: impl Iterator<Item = (&'a str, impl Hash)> + Clone,
     ) -> Result<(), Cause> {
         let mut hasher = DefaultHasher::new();
-        found.iter().for_each(|column| type_of(column).hash(&mut hasher));
+        found.clone().for_each(|(_, declared)| declared.hash(&mut hasher));
         let types = hasher.finish();
-        let same_names = found.iter().map(C::name).eq(self.columns.iter().map(|column| &column.name));
+        let same_names = found.map(|(name, _)| name).eq(self.columns.iter().map(|column| &column.name));
         if same_names && *self.types.get_or_init(|| types) == types {
             Ok(())
         } else {

@@ -1,118 +1,119 @@
 //! SQLite. The file is opened read-only, and a column's kind follows its declared type.
 
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures_util::TryStreamExt;
-use sqlx::sqlite::{SqliteColumn, SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{Column, ConnectOptions, Either, Executor, Row, Statement, TypeInfo, ValueRef};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 use super::shape::Conversion;
-use super::{Context, Shape, Sink, checked, last_cells, trusted};
-use crate::entry::Kind;
-use crate::source::sql::{Expression, text_literal};
+use super::{Context, Shape, Sink, check_statement};
+use crate::entry::{Kind, Rows};
+use crate::source::sql::Expression;
 use crate::source::{Cause, Engine};
 
 /// A fraction of a millisecond of the virtual machine's work.
 const STEPS_BETWEEN_CHECKS: i32 = 5000;
 
 pub(in crate::source) struct Session {
-    pub(super) connection: SqliteConnection,
+    connection: Arc<Mutex<Connection>>,
     context: Arc<Context>,
-    deadline: Deadline,
-    limit: Duration,
-}
-
-/// When the driver's thread gives up on its statement: at once, if the session is dropped.
-struct Deadline {
-    opened: Instant,
-    millis_after_opening: Arc<AtomicU64>,
-}
-
-impl Drop for Deadline {
-    fn drop(&mut self) {
-        self.millis_after_opening.store(0, Ordering::Relaxed);
-    }
 }
 
 impl Session {
-    pub async fn open(options: &SqliteConnectOptions, context: &Arc<Context>) -> Result<Self, Cause> {
-        let mut connection = options.connect().await.map_err(|error| match Cause::from(error) {
-            Cause::Unreachable(why) => {
-                Cause::Unreachable(format!("{why} {}", options.get_filename().display()))
-            }
-            other => other,
-        })?;
-        let deadline = Deadline { opened: Instant::now(), millis_after_opening: Arc::default() };
-        let (opened, millis) = (deadline.opened, deadline.millis_after_opening.clone());
-        connection.lock_handle().await?.set_progress_handler(STEPS_BETWEEN_CHECKS, move || {
-            (opened.elapsed().as_millis() as u64) < millis.load(Ordering::Relaxed)
-        });
-        Ok(Self { connection, context: context.clone(), deadline, limit: Duration::ZERO })
+    pub async fn open(file: &Path, context: &Arc<Context>) -> Result<Self, Cause> {
+        let (file, flags) =
+            (file.to_owned(), OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX);
+        let connection = on_a_thread(move || Ok(Connection::open_with_flags(file, flags)?)).await?;
+        Ok(Self { connection: Arc::new(connection.into()), context: context.clone() })
     }
 
-    async fn start_clock(&mut self, limit: Duration) -> Result<(), Cause> {
-        let millis = (self.deadline.opened.elapsed() + limit).as_millis() as u64;
-        self.deadline.millis_after_opening.store(millis, Ordering::Relaxed);
+    /// The statement is interrupted at the limit, or when this call is dropped.
+    async fn run<T: Send + 'static>(
+        &self,
+        sql: &str,
+        limit: Duration,
+        work: impl FnOnce(&Connection, &str) -> Result<T, Cause> + Send + 'static,
+    ) -> Result<T, Cause> {
         self.context.count(1, 0);
-        if limit != self.limit {
-            self.connection.execute(trusted(format!("PRAGMA busy_timeout = {}", limit.as_millis()))).await?;
-            self.limit = limit;
-        }
-        Ok(())
+        let (connection, sql) = (self.connection.clone(), sql.to_owned());
+        let (deadline, abandoned) = (Instant::now() + limit, CancellationToken::new());
+        let _guard = abandoned.clone().drop_guard();
+        on_a_thread(move || {
+            let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_over = move || abandoned.is_cancelled() || Instant::now() >= deadline;
+            connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(is_over))?;
+            connection.busy_timeout(limit)?;
+            work(&connection, &sql)
+        })
+        .await
     }
 
     pub async fn describe(&mut self, sql: &str, limit: Duration) -> Result<Shape, Cause> {
-        // Preparing alone would use the schema as this connection last read it.
-        self.ask("SELECT name FROM sqlite_schema LIMIT 1", limit).await?;
-        let statement = checked(self.connection.prepare(trusted(sql)).await?)?;
-        let mut types = Vec::new();
-        for column in statement.columns() {
-            types.push(type_of(&self.declared_type(sql, column).await?));
-        }
-        Ok(Shape::new(statement.columns(), types))
-    }
-
-    /// The driver keeps too little of a declaration: no DECIMAL, scale or JSON.
-    async fn declared_type(&mut self, sql: &str, column: &SqliteColumn) -> Result<String, Cause> {
-        let origin = column.origin();
-        let Some(origin) = origin.table_column() else {
-            let expression = Expression::find(sql, column.name(), Engine::Sqlite);
-            return Ok(expression.and_then(|found| found.declared_type()).unwrap_or_default());
-        };
-        let [table, name] = [&origin.table, &origin.name].map(|name| text_literal(Engine::Sqlite, name));
-        let sql = format!("SELECT type FROM pragma_table_xinfo({table}) WHERE name = {name}");
-        // Only the rowid is not listed.
-        Ok(self.ask(&sql, self.limit).await?.pop().unwrap_or_else(|| "integer".into()))
+        self.run(sql, limit, |connection, sql| {
+            // Preparing alone would use the schema as this connection last read it.
+            connection.execute_batch("SELECT 1 FROM sqlite_schema WHERE 0")?;
+            let statement = connection.prepare(sql)?;
+            let columns: Vec<_> = statement.columns().collect();
+            check_statement(statement.parameter_count(), columns.len())?;
+            let types = columns.iter().map(|column| {
+                let of_expression = || Expression::find(sql, column.name(), Engine::Sqlite)?.declared_type();
+                type_of(&column.decl_type().map(str::to_owned).or_else(of_expression).unwrap_or_default())
+            });
+            Ok(Shape::new(columns.iter().map(|column| column.name()), types.collect()))
+        })
+        .await
     }
 
     pub async fn read(&mut self, sql: &str, limit: Duration, sink: &mut Sink) -> Result<(), Cause> {
-        self.start_clock(limit).await?;
-        // The driver names the columns before SQLite notices an altered table, so read the schema first.
-        let script = ["SELECT 1 FROM sqlite_schema WHERE 0; ", sql].concat();
-        let mut results = self.connection.fetch_many(trusted(script));
-        let (mut confirmed, mut scratch) = (false, Vec::new());
-        while let Some(result) = results.try_next().await? {
-            let Either::Right(row) = result else { continue };
-            if !std::mem::replace(&mut confirmed, true) {
-                sink.shape.confirm(row.columns(), |column| column.type_info().name().to_owned())?;
-            }
-            for (index, conversion) in sink.shape.conversions.iter().enumerate() {
-                sink.rows.push_cell(cell(&row, index, *conversion, &mut scratch)?);
-            }
-            if sink.end_row() {
-                sink.flush().await;
-            }
-        }
+        let mut lent = std::mem::replace(sink, Sink::collecting(sink.shape.clone(), Rows::default()));
+        let read =
+            move |connection: &Connection, sql: &str| read_into(connection, sql, &mut lent).map(|()| lent);
+        *sink = self.run(sql, limit, read).await?;
         Ok(())
     }
 
     pub async fn ask(&mut self, sql: &str, limit: Duration) -> Result<Vec<String>, Cause> {
-        self.start_clock(limit).await?;
-        last_cells(&self.connection.fetch_all(trusted(sql)).await?)
+        self.run(sql, limit, |connection, sql| {
+            let (mut statement, mut scratch) = (connection.prepare(sql)?, Vec::new());
+            let last = statement.column_count().saturating_sub(1);
+            let cells = statement.query_map([], |row| {
+                let cell = text_of(row.get_ref(last)?, Conversion::None, &mut scratch);
+                Ok(String::from_utf8_lossy(cell.unwrap_or_default()).into_owned())
+            })?;
+            Ok(cells.collect::<Result<_, _>>()?)
+        })
+        .await
     }
+}
+
+async fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Cause> + Send + 'static,
+) -> Result<T, Cause> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(Cause::TimedOut))
+}
+
+fn read_into(connection: &Connection, sql: &str, sink: &mut Sink) -> Result<(), Cause> {
+    let mut statement = connection.prepare(sql)?;
+    let (mut rows, mut confirmed, mut scratch) = (statement.raw_query(), false, Vec::new());
+    while let Some(row) = rows.next()? {
+        // SQLite notices an altered table only in the first step.
+        if !std::mem::replace(&mut confirmed, true) {
+            let columns: Vec<_> = row.as_ref().columns().collect();
+            sink.shape.confirm(columns.iter().map(|column| (column.name(), column.decl_type())))?;
+        }
+        for (index, conversion) in sink.shape.conversions.iter().enumerate() {
+            sink.rows.push_cell(text_of(row.get_ref(index)?, *conversion, &mut scratch));
+        }
+        if sink.end_row() {
+            Handle::current().block_on(sink.flush());
+        }
+    }
+    Ok(())
 }
 
 fn type_of(declared: &str) -> (Kind, Conversion) {
@@ -139,31 +140,23 @@ fn type_of(declared: &str) -> (Kind, Conversion) {
     (kind, Conversion::None)
 }
 
-fn cell<'a>(
-    row: &'a SqliteRow,
-    index: usize,
-    conversion: Conversion,
-    scratch: &'a mut Vec<u8>,
-) -> Result<Option<&'a [u8]>, sqlx::Error> {
-    let value = row.try_get_raw(index)?;
-    if value.is_null() {
-        return Ok(None);
-    }
+#[inline]
+fn text_of<'a>(value: ValueRef<'a>, conversion: Conversion, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let scale = if let Conversion::Scale(scale) = conversion { scale } else { 0 };
     scratch.clear();
-    match value.type_info().name() {
-        "INTEGER" => {
-            let number: i64 = row.try_get_unchecked(index)?;
+    match value {
+        ValueRef::Null => return None,
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => return Some(bytes),
+        ValueRef::Integer(number) => {
             scratch.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
             if scale > 0 {
                 scratch.push(b'.');
                 scratch.resize(scratch.len() + scale, b'0');
             }
         }
-        "REAL" => write_real(row.try_get_unchecked(index)?, scale, scratch)?,
-        _ => return row.try_get_unchecked(index).map(Some),
+        ValueRef::Real(number) => write_real(number, scale, scratch).expect("a Vec takes every write"),
     }
-    Ok(Some(scratch))
+    Some(scratch)
 }
 
 /// With the declared scale, unless that would drop more than binary rounding error.
