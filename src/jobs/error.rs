@@ -19,6 +19,8 @@ pub enum JobError {
     State(#[from] StateError),
     #[error(transparent)]
     Sync(#[from] SyncError),
+    #[error("the filter was lost while rows were being added to it")]
+    FilterLost,
     /// Going on would do harm, or makes no sense.
     #[error("{0}")]
     Refused(String),

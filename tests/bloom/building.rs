@@ -72,6 +72,28 @@ fn a_filter_that_vanishes_during_a_scan_gets_the_rows_that_were_added_to_it() {
 }
 
 #[test]
+fn a_filter_that_vanishes_after_the_merge_is_rebuilt_by_the_same_run() {
+    let (redis, sql) = (Redis::start(), users(Sql::postgres(), 1500));
+    sql.execute("CREATE TABLE newest AS TABLE users");
+    let project =
+        project(&redis.url(), &sql, &format!("{GATED}new_ids = 'SELECT id FROM newest WHERE id > :after'"));
+    project.report("bloom");
+    let lock = sql.session();
+    let report = std::thread::scope(|scope| {
+        run_around(&project, &sql, &[], || {
+            lock.execute("BEGIN; LOCK TABLE newest");
+            scope.spawn(|| {
+                wait_until_blocked(&sql, "relation");
+                redis.run(&["DEL", KEY]);
+                lock.execute("COMMIT");
+            });
+        })
+    });
+    assert_eq!(rejected(&redis, 1..=1500), 0);
+    assert_eq!(report["action"], "replaced");
+}
+
+#[test]
 fn someone_elses_filter_in_another_layout_is_refused_with_the_settings_that_match() {
     let (redis, sql) = (Redis::start(), users(Sql::sqlite(), 10_000));
     let ours = Format::Guava.size(TARGET);

@@ -79,6 +79,22 @@ fn a_lost_filter_lets_everything_through_until_the_database_can_rebuild_it() {
 }
 
 #[test]
+fn a_poll_that_outlives_the_filter_does_not_hide_the_loss() {
+    let (redis, sql) = (Redis::start(), users(Sql::postgres(), 1500));
+    let project = project(&redis.url(), &sql, &format!("{POLLS}{GATED}{HOURLY}"));
+    let daemon = project.daemon();
+    daemon.wait_for_log("created");
+    // The advisory lock outlasts the commit, so no pass can mend the filter.
+    let lock = sql.session();
+    lock.execute("SELECT pg_advisory_lock(1)");
+    lock.execute("BEGIN; LOCK TABLE users; INSERT INTO users SELECT generate_series(1501, 3000)");
+    wait_until_blocked(&sql, "relation");
+    redis.run(&["DEL", KEY]);
+    lock.execute("COMMIT");
+    wait_until("the filter to open", || rejected(&redis, (1..=3000).chain(5_000_000..5_000_100)) == 0);
+}
+
+#[test]
 fn rows_that_a_promoted_replica_lacks_are_added_again() {
     let (group, sql) = (Sentinels::start(), users(Sql::sqlite(), 5000));
     let project = Project::with_config(&format!(
@@ -112,7 +128,6 @@ fn a_filter_that_has_lost_only_its_oldest_rows_gets_them_back() {
     let (redis, sql) = (Redis::start(), users(Sql::sqlite(), 1500));
     let project = project(&redis.url(), &sql, &format!("{POLLS}{HOURLY}"));
     project.daemon().wait_for_log("created");
-    // What a poll of the newest rows leaves, if it comes between a loss and the next probe.
     store(&redis, built(Format::Guava, Format::Guava.size(TARGET), 500..=2500).as_bytes());
     let _daemon = project.daemon();
     wait_until_built(&redis, 1500);

@@ -6,6 +6,7 @@ use super::items::Census;
 use super::remote::Remote;
 use super::staging::{self, Staging};
 use super::{Bloom, bitmap, module};
+use crate::entry::Ids;
 use crate::filter::{Bitmap, Format, Inserter, Target};
 use crate::jobs::{JobError, Pass};
 use crate::report::format::bytes;
@@ -98,10 +99,10 @@ impl<'a> Build<'a> {
     }
 
     /// Adds the table to the live filter, from memory if it is there. Returns whether the filter
-    /// was seen to lose bits meanwhile.
-    pub async fn merge(&mut self) -> Result<bool, JobError> {
+    /// was seen to lose bits meanwhile. Adds that wait on the database stop once a witness is gone.
+    pub async fn merge(&mut self, witnesses: &Ids) -> Result<bool, JobError> {
         let Some(ours) = self.bitmap.as_ref().filter(|_| !self.live.is_module()) else {
-            let live = self.live.clone();
+            let live = self.live.guarded_by(self.job, witnesses)?;
             self.scan(Sink::Server(&live)).await?;
             let sample = self.job.recipe.items(self.census.sample.iter())?;
             return Ok(live.count_present(&sample).await? < sample.len());

@@ -7,6 +7,7 @@ use crate::jobs::JobError;
 
 /// A census keeps between this many ids and twice as many.
 const SAMPLE: usize = 128;
+const WITNESSES: usize = 16;
 
 #[derive(Clone)]
 pub(super) struct Recipe {
@@ -101,6 +102,11 @@ impl Census {
                 self.thinned += 1;
             }
         }
+    }
+
+    /// A few ids from all over the table, whose absence shows that a filter was lost.
+    pub fn witnesses(&self) -> Ids {
+        self.sample.iter().step_by(self.sample.len().div_ceil(WITNESSES).max(1)).collect()
     }
 }
 

@@ -80,7 +80,7 @@ pub(super) async fn reserve(staging: &Staging, target: Target) -> Result<(), Sto
 }
 
 /// The layout is undocumented, so the server must first dump exactly what we build for the same items.
-pub(super) async fn takes_our_bytes(scratch: Staging) -> Result<bool, StoreError> {
+pub(super) async fn takes_our_bytes(scratch: Staging) -> Result<bool, JobError> {
     let (remote, items) = (&scratch.remote, strangers(PROBE_ITEMS));
     reserve(&scratch, PROBE).await?;
     remote.add(&items).await?;
@@ -91,7 +91,7 @@ pub(super) async fn takes_our_bytes(scratch: Staging) -> Result<bool, StoreError
         return Ok(false);
     }
     match remote.run::<()>(chunk(remote, 0, ours.as_bytes())).await {
-        Err(error) if error.is_transient() => Err(error),
+        Err(error) if error.is_transient() => Err(error.into()),
         loaded => Ok(loaded.is_ok()),
     }
 }
@@ -137,5 +137,5 @@ pub(super) async fn fill_with_ones(staging: &Staging, can_load: bool) -> Result<
         remote.command("BF.RESERVE").arg((SIEVE.error_rate, SIEVE.capacity, "NONSCALING")).take(),
     )
     .await?;
-    Ok(remote.add(&strangers(SIEVE.capacity as usize)).await?)
+    remote.add(&strangers(SIEVE.capacity as usize)).await
 }

@@ -9,6 +9,7 @@ use super::staging::{self, has_room};
 use super::tail::{Newest, Start, Tail};
 use super::{Bloom, bitmap, proof};
 use crate::duration::unix_millis;
+use crate::entry::Ids;
 use crate::filter::{Bitmap, Format, Target};
 use crate::jobs::{Ended, JobError, Pass};
 use crate::report::BloomReport;
@@ -18,7 +19,6 @@ use crate::report::format::{bytes, count};
 /// How long after its add to the filter an application's transaction may commit.
 const SETTLE: Duration = Duration::from_secs(1);
 const FEW_ITEMS: u64 = 10;
-const WITNESSES: usize = 16;
 /// Differences in the rate of false positives under this factor are not worth acting on.
 const TOLERANCE: f64 = 1.2;
 
@@ -28,7 +28,15 @@ pub(super) async fn run(job: &Bloom, pass: &Pass) -> Result<Ended, JobError> {
             "a filter must have every id, so --limit and --ids do not apply".into(),
         ));
     }
-    let ended = pass.stop.run_until_cancelled(async { Round::begin(job, pass).await?.finish().await }).await;
+    let round = async || Round::begin(job, pass).await?.finish().await;
+    let rounds = async {
+        match round().await {
+            // There may be no daemon to notice.
+            Err(JobError::FilterLost) => round().await,
+            ended => ended,
+        }
+    };
+    let ended = pass.stop.run_until_cancelled(rounds).await;
     ended.unwrap_or_else(|| Ok(Ended::interrupted(BloomReport::default(), "stopped early")))
 }
 
@@ -66,7 +74,10 @@ impl<'a> Round<'a> {
         let is_routine = before == Condition::Holding && !pass.options.replace && !pass.options.dry_run;
         let mut lost_bits = false;
         match self.build.live.is_module() {
-            true if is_routine => lost_bits = self.build.merge().await?,
+            true if is_routine => {
+                let witnesses = self.record.as_ref().map(|record| record.witnesses.clone());
+                lost_bits = self.build.merge(&witnesses.unwrap_or_default()).await?;
+            }
             true if pass.options.dry_run
                 || before == Condition::Foreign
                 || !self.build.can_load().await? =>
@@ -93,7 +104,7 @@ impl<'a> Round<'a> {
         let must_replace = self.is_lost || (pass.options.replace && found != Condition::Absent);
         if !(must_replace && self.replace().await?) && found != Condition::Absent && !self.is_lost {
             if !(self.build.live.is_module() && is_routine) {
-                lost_bits = self.build.merge().await?;
+                lost_bits = self.build.merge(&Ids::default()).await?;
             }
             self.report.action = Action::Merged;
             self.follow_up(lost_bits).await?;
@@ -214,7 +225,8 @@ impl<'a> Round<'a> {
         } else {
             let ours = self.build.bitmap.as_ref().map_or(&[][..], Bitmap::as_bytes);
             bitmap::overwrite(&self.build.live, |slice| &ours[slice]).await?;
-            Tail::new(self.start_now().await?).catch_up(job, &self.build.live).await?;
+            let live = self.build.live.guarded_by(job, &self.build.census.witnesses())?;
+            Tail::new(self.start_now().await?).catch_up(job, &live).await?;
         }
         (self.report.action, self.is_lost) = (Action::Replaced, false);
         // The watch may be probing for rows that the table no longer has.
@@ -235,13 +247,16 @@ impl<'a> Round<'a> {
     async fn follow_up(&mut self, lost_adds: bool) -> Result<(), JobError> {
         let job = self.build.job;
         self.build.live.ensure_config(job).await?;
-        Tail::new(self.start()).catch_up(job, &self.build.live).await?;
+        // A merge into a module that was lost meanwhile has left out rows, which the second puts in.
+        let is_partial = lost_adds && self.report.action == Action::Merged && self.build.live.is_module();
+        let witnesses = if is_partial { Ids::default() } else { self.build.census.witnesses() };
+        Tail::new(self.start()).catch_up(job, &self.build.live.guarded_by(job, &witnesses)?).await?;
         if lost_adds && (job.settings.application_adds || self.report.action == Action::Merged) {
             tokio::time::sleep(SETTLE).await;
             if !self.build.live.is_module() {
                 self.build.scan_into_memory().await?;
             }
-            if self.build.merge().await? {
+            if self.build.merge(&witnesses).await? {
                 return Err(self.build.live.refusal("vanished again during the run"));
             }
         }
@@ -311,7 +326,7 @@ impl<'a> Round<'a> {
         let kept = self.record.as_ref().filter(|_| self.report.action == Action::Merged);
         let witnesses = match kept {
             Some(record) if census.rows == 0 => record.witnesses.clone(),
-            _ => census.sample.iter().step_by(census.sample.len().div_ceil(WITNESSES).max(1)).collect(),
+            _ => census.witnesses(),
         };
         let proof = if self.report.action == Action::Replaced { Proof::Absent } else { self.report.proof };
         let record = Record {

@@ -6,6 +6,7 @@ use redis::{Cmd, cmd};
 use super::items::strangers;
 use super::record::Record;
 use super::{Bloom, bitmap, module};
+use crate::entry::Ids;
 use crate::filter::{Format, Geometry, Storage, redisson};
 use crate::jobs::JobError;
 use crate::store::{Failure, Script, Store, StoreError};
@@ -27,6 +28,8 @@ pub(super) struct Remote {
     pub format: Format,
     /// Of a bitmap. A module's filter knows its own.
     pub geometry: Geometry,
+    /// Items that it must still have for an add to go ahead.
+    pub guards: Vec<Vec<u8>>,
 }
 
 /// What a filter lets through.
@@ -69,7 +72,7 @@ impl Remote {
     ) -> Result<(Self, Option<Record>), JobError> {
         let (key, format) = (job.settings.key.clone().into_bytes(), job.settings.format);
         let geometry = record.as_ref().map_or(job.geometry, |record| record.geometry);
-        let mut live = Self { store: store.clone(), key, format, geometry };
+        let mut live = Self { store: store.clone(), key, format, geometry, guards: Vec::new() };
         if job.storage() == Storage::BitmapWithConfig {
             let config = redisson::config_key(&job.settings.key);
             let read = cmd("HMGET").arg(&config).arg("size").arg("hashIterations").take();
@@ -83,6 +86,12 @@ impl Remote {
         }
         let record = record.filter(|record| record.geometry == live.geometry);
         Ok((live, record))
+    }
+
+    /// An add makes a lost key anew, and enough of them would pass for someone else's filter, which
+    /// is never opened. These adds fail with [`JobError::FilterLost`] once a witness is gone.
+    pub fn guarded_by(&self, job: &Bloom, witnesses: &Ids) -> Result<Self, JobError> {
+        Ok(Self { guards: job.recipe.items(witnesses.iter())?, ..self.clone() })
     }
 
     pub fn is_module(&self) -> bool {
@@ -115,17 +124,36 @@ impl Remote {
         self.for_items(items, false).await
     }
 
-    pub async fn add(&self, items: &[Vec<u8>]) -> Result<(), StoreError> {
-        self.for_items(items, true).await.map(drop)
+    pub async fn add(&self, items: &[Vec<u8>]) -> Result<(), JobError> {
+        if self.guards.is_empty() {
+            return Ok(self.for_items(items, true).await.map(drop)?);
+        }
+        // A loss can still come between the test and the write, so each write is kept small.
+        let answers = items.iter().zip(self.contains(items).await?);
+        let lacking: Vec<Vec<u8>> = answers.filter(|(_, has)| !has).map(|(item, _)| item.clone()).collect();
+        for items in lacking.chunks(self.items_in_a_command()) {
+            if self.count_present(&self.guards).await? < self.guards.len() {
+                return Err(JobError::FilterLost);
+            }
+            self.for_items(items, true).await?;
+        }
+        Ok(())
     }
 
     pub async fn count_present(&self, items: &[Vec<u8>]) -> Result<usize, StoreError> {
         Ok(self.contains(items).await?.into_iter().filter(|&present| present).count())
     }
 
+    fn replies_for_an_item(&self) -> usize {
+        if self.is_module() { 1 } else { self.geometry.hashes as usize }
+    }
+
+    fn items_in_a_command(&self) -> usize {
+        (BITS_IN_A_COMMAND / self.replies_for_an_item()).min(ITEMS_IN_A_COMMAND)
+    }
+
     async fn for_items(&self, items: &[Vec<u8>], adding: bool) -> Result<Vec<bool>, StoreError> {
-        let replies_each = if self.is_module() { 1 } else { self.geometry.hashes as usize };
-        let size = (BITS_IN_A_COMMAND / replies_each).min(ITEMS_IN_A_COMMAND);
+        let (replies_each, size) = (self.replies_for_an_item(), self.items_in_a_command());
         let mut answers = Vec::with_capacity(items.len());
         for round in items.chunks(size * COMMANDS_IN_FLIGHT) {
             let sent = round.chunks(size).map(|items| self.run::<Vec<redis::Value>>(self.ask(items, adding)));

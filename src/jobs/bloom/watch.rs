@@ -139,13 +139,17 @@ impl Watcher<'_> {
             return Ok(());
         }
         let Some((live, record)) = self.filter().await? else { return Ok(()) };
-        // Adding to a filter that was lost would make it look less so.
+        // Until a pass has mended it, there is no use in asking the database.
         if !record.witnesses.is_empty() && !live.holds(self.job, &record).await? {
             return Ok(());
         }
         let epoch = (record.made_millis, self.doubts.load(Ordering::Relaxed));
         let current = tail.take().filter(|(began, _)| *began == epoch);
-        let (_, tail) = tail.insert(current.unwrap_or_else(|| (epoch, Tail::new(record.start))));
-        tail.catch_up(self.job, &live).await
+        let (_, current) = tail.insert(current.unwrap_or_else(|| (epoch, Tail::new(record.start))));
+        match current.catch_up(self.job, &live.guarded_by(self.job, &record.witnesses)?).await {
+            // The probe deals with it.
+            Err(JobError::FilterLost) => Ok(()),
+            result => result,
+        }
     }
 }
