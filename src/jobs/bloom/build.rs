@@ -105,7 +105,7 @@ impl<'a> Build<'a> {
             let live = self.live.guarded_by(self.job, witnesses)?;
             self.scan(Sink::Server(&live)).await?;
             let sample = self.job.recipe.items(self.census.sample.iter())?;
-            return Ok(live.count_present(&sample).await? < sample.len());
+            return Ok(!live.has_all(&sample).await?);
         };
         // Only a sweep that finds nothing to set shows that the filter was there throughout.
         for sweep in 0..MERGE_SWEEPS {
@@ -133,7 +133,7 @@ impl<'a> Build<'a> {
             }
         }
         let sample = self.job.recipe.items(self.census.sample.iter())?;
-        if staging.remote.count_present(&sample).await? < sample.len() {
+        if !staging.remote.has_all(&sample).await? {
             return Err(staging::vanished());
         }
         Ok(staging)

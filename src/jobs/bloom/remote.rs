@@ -132,7 +132,7 @@ impl Remote {
         let answers = items.iter().zip(self.contains(items).await?);
         let lacking: Vec<Vec<u8>> = answers.filter(|(_, has)| !has).map(|(item, _)| item.clone()).collect();
         for items in lacking.chunks(self.items_in_a_command()) {
-            if self.count_present(&self.guards).await? < self.guards.len() {
+            if !self.has_all(&self.guards).await? {
                 return Err(JobError::FilterLost);
             }
             self.for_items(items, true).await?;
@@ -142,6 +142,10 @@ impl Remote {
 
     pub async fn count_present(&self, items: &[Vec<u8>]) -> Result<usize, StoreError> {
         Ok(self.contains(items).await?.into_iter().filter(|&present| present).count())
+    }
+
+    pub async fn has_all(&self, items: &[Vec<u8>]) -> Result<bool, StoreError> {
+        Ok(self.count_present(items).await? == items.len())
     }
 
     fn replies_for_an_item(&self) -> usize {
@@ -182,11 +186,11 @@ impl Remote {
     /// Whether the ids that the record names are all in it. One command.
     pub async fn holds(&self, job: &Bloom, record: &Record) -> Result<bool, JobError> {
         let witnesses = job.recipe.items(record.witnesses.iter())?;
-        Ok(!witnesses.is_empty() && self.count_present(&witnesses).await? == witnesses.len())
+        Ok(!witnesses.is_empty() && self.has_all(&witnesses).await?)
     }
 
     pub async fn is_open(&self) -> Result<bool, StoreError> {
-        Ok(self.count_present(&strangers(STRANGERS)).await? == STRANGERS)
+        self.has_all(&strangers(STRANGERS)).await
     }
 
     /// Roughly how many items it has. `None` if there is no key.

@@ -139,14 +139,15 @@ impl Watcher<'_> {
             return Ok(());
         }
         let Some((live, record)) = self.filter().await? else { return Ok(()) };
+        let live = live.guarded_by(self.job, &record.witnesses)?;
         // Until a pass has mended it, there is no use in asking the database.
-        if !record.witnesses.is_empty() && !live.holds(self.job, &record).await? {
+        if !live.has_all(&live.guards).await? {
             return Ok(());
         }
         let epoch = (record.made_millis, self.doubts.load(Ordering::Relaxed));
         let current = tail.take().filter(|(began, _)| *began == epoch);
         let (_, current) = tail.insert(current.unwrap_or_else(|| (epoch, Tail::new(record.start))));
-        match current.catch_up(self.job, &live.guarded_by(self.job, &record.witnesses)?).await {
+        match current.catch_up(self.job, &live).await {
             // The probe deals with it.
             Err(JobError::FilterLost) => Ok(()),
             result => result,
