@@ -83,7 +83,7 @@ fn a_filter_that_vanishes_after_the_merge_is_rebuilt_by_the_same_run() {
         run_around(&project, &sql, &[], || {
             lock.execute("BEGIN; LOCK TABLE newest");
             scope.spawn(|| {
-                wait_until_blocked(&sql, "relation");
+                sql.wait_until_blocked("relation");
                 redis.run(&["DEL", KEY]);
                 lock.execute("COMMIT");
             });

@@ -74,18 +74,12 @@ fn add(redis: &Redis, item: impl ToString) {
 /// PostgreSQL takes its snapshot, and then waits while another session holds advisory lock 1.
 const GATED: &str = "ids = \"SELECT id FROM users WHERE pg_advisory_xact_lock_shared(1)::text = ''\"\n";
 
-/// Waits until a query waits for a lock of this type.
-fn wait_until_blocked(sql: &Sql, lock_type: &str) {
-    let waiting = format!("SELECT count(*) FROM pg_locks WHERE NOT granted AND locktype = '{lock_type}'");
-    support::wait_until("a query to wait", || sql.value(&waiting) != "0");
-}
-
 /// Runs the job, and `meanwhile` after its scan has taken its snapshot.
 fn run_around(project: &Project, sql: &Sql, flags: &[&str], meanwhile: impl FnOnce()) -> serde_json::Value {
     let gate = sql.session();
     gate.execute("SELECT pg_advisory_lock(1)");
     let mut run = project.spawn(&[&["run", "bloom", "--json"], flags].concat());
-    wait_until_blocked(sql, "advisory");
+    sql.wait_until_blocked("advisory");
     meanwhile();
     gate.execute("SELECT pg_advisory_unlock(1)");
     run.wait().success().json()

@@ -88,7 +88,7 @@ fn a_poll_that_outlives_the_filter_does_not_hide_the_loss() {
     let lock = sql.session();
     lock.execute("SELECT pg_advisory_lock(1)");
     lock.execute("BEGIN; LOCK TABLE users; INSERT INTO users SELECT generate_series(1501, 3000)");
-    wait_until_blocked(&sql, "relation");
+    sql.wait_until_blocked("relation");
     redis.run(&["DEL", KEY]);
     lock.execute("COMMIT");
     wait_until("the filter to open", || rejected(&redis, (1..=3000).chain(5_000_000..5_000_100)) == 0);

@@ -130,6 +130,13 @@ impl Sql {
         self.query(sql).remove(0).remove(0)
     }
 
+    /// Waits until a PostgreSQL query waits for a lock of this type.
+    #[track_caller]
+    pub fn wait_until_blocked(&self, lock_type: &str) {
+        let waiting = format!("SELECT count(*) FROM pg_locks WHERE NOT granted AND locktype = '{lock_type}'");
+        super::wait_until("a query to wait", || self.value(&waiting) != "0");
+    }
+
     /// A connection of its own, for transactions and concurrent writers.
     pub fn session(&self) -> Session {
         Session::open(self.engine, self.admin_url())

@@ -41,7 +41,7 @@ fn a_commit_and_delete_between_our_read_and_our_write_is_honoured() {
     project.job("warmup", shop::WARMUP);
     sql.execute("SELECT pg_advisory_lock(1)");
     let mut run = project.spawn(&["run", "warmup", "--json"]);
-    wait_until("the read to begin", || sql.value("SELECT count(*) FROM pg_locks WHERE NOT granted") != "0");
+    sql.wait_until_blocked("advisory");
 
     sql.execute("UPDATE products SET stock = 999 WHERE id IN (7, 8)");
     redis.run(&["DEL", "product:7"]);
