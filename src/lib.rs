@@ -6,6 +6,7 @@
 pub mod duration;
 pub mod entry;
 pub mod filter;
+mod mutex;
 pub mod problem;
 pub mod reader;
 pub mod secret;

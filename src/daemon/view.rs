@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::vitals::{TrendPoint, Vitals};
 use crate::jobs::Services;
+use crate::mutex::lock;
 use crate::report::{Outcome, Report};
 
 pub(super) struct View(Mutex<Facts>);
@@ -43,7 +44,7 @@ impl View {
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        lock(&self.0)
     }
 
     pub fn count_run(&self, report: &Report) {

@@ -1,7 +1,7 @@
 //! The shop's web application: plain cache-aside, or the reader.
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use redis::{Value, cmd};
@@ -9,6 +9,7 @@ use redis::{Value, cmd};
 use super::DrillError;
 use super::stage::{PATIENCE, Stage};
 use crate::entry::{Id, Ids, Kind, Layout, Renderer};
+use crate::mutex::lock;
 use crate::reader::{Options, Outcome, Reader, SetupError};
 use crate::source::{Database, DatabaseSettings, RowQuery};
 use crate::store::{Batch, Store};
@@ -50,7 +51,7 @@ impl Catalog {
     }
 
     async fn load(self: Arc<Self>, id: Id) -> Result<Option<Vec<u8>>, DrillError> {
-        self.queries.lock().unwrap_or_else(PoisonError::into_inner).push(Instant::now());
+        lock(&self.queries).push(Instant::now());
         if !self.delay.is_zero() {
             tokio::time::sleep(self.delay).await;
         }
@@ -124,7 +125,7 @@ impl Application {
 
     /// When each query since the last call began.
     pub fn take_queries(&self) -> Vec<Instant> {
-        std::mem::take(&mut self.catalog.queries.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.catalog.queries))
     }
 
     pub fn keys(&self, products: RangeInclusive<u64>) -> Vec<Vec<u8>> {

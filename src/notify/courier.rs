@@ -1,12 +1,13 @@
 //! Empties one channel's queue. Each channel has its own courier, so none waits for another.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::queue::{Queue, Step};
 use super::{Alert, Answer, Channel, Verdict};
+use crate::mutex::lock;
 
 pub struct Courier {
     channel: Channel,
@@ -84,6 +85,6 @@ impl Courier {
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.queue)
     }
 }

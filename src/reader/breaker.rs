@@ -1,9 +1,11 @@
 //! A circuit breaker.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use crate::mutex::lock;
 
 /// Opens after some failures in a row, then lets one call through for each pause until one succeeds.
 pub struct Breaker {
@@ -24,7 +26,7 @@ impl Breaker {
             return true;
         }
         let now = now();
-        let mut next_trial = self.next_trial.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_trial = lock(&self.next_trial);
         let due = next_trial.is_none_or(|at| now >= at);
         if due {
             *next_trial = Some(now + self.pause);
@@ -39,7 +41,7 @@ impl Breaker {
     }
 
     pub fn failed(&self, now: Instant) {
-        *self.next_trial.lock().unwrap_or_else(PoisonError::into_inner) = Some(now + self.pause);
+        *lock(&self.next_trial) = Some(now + self.pause);
         if self.failures.load(Relaxed) < self.limit {
             self.failures.fetch_add(1, Relaxed);
         }

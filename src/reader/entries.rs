@@ -1,6 +1,6 @@
 //! A cache's keys in Redis: reading, writing and removing entries and null markers.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +8,7 @@ use redis::{Value, cmd};
 
 use crate::duration::unix_millis;
 use crate::entry::{Id, Layout, Lifetimes};
+use crate::mutex::lock;
 use crate::store::{Batch, Script, Store, StoreError};
 
 /// ARGV: the value; its TTL, or 0; and optionally the one value that may be replaced.
@@ -145,7 +146,7 @@ impl Entries {
 
     /// The value for each copy, with its TTL in milliseconds or 0. `None` if it cannot be cached.
     fn values(&self, data: &Bytes) -> Option<Vec<(Bytes, u64)>> {
-        let mut lifetimes = self.lifetimes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lifetimes = lock(&self.lifetimes);
         let mut next_millis = || lifetimes.next_lifetime().as_millis() as u64;
         let values = if self.layout.has_envelope() {
             let expiry = unix_millis() + next_millis() as i64;

@@ -1,7 +1,7 @@
 //! The store's lock, made re-entrant and able to span independent servers.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::{LockMetrics, SetupError};
+use crate::mutex::lock;
 use crate::store::{Failure, Lock, Store, StoreError};
 
 /// A short, growing and uneven pause, so that a quick holder is noticed at once and rivals fall out of step.
@@ -121,7 +122,7 @@ impl LockOwner {
     }
 
     fn held(&self) -> MutexGuard<'_, HashMap<Vec<u8>, Weak<Majority>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.held)
     }
 }
 

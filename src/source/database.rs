@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,6 +15,7 @@ use super::pool::Pool;
 use super::sql::IdList;
 use super::{Cause, DatabaseSettings, Engine, Query, QueryError, RowQuery, SourceError};
 use crate::entry::{Column, IdRef, Ids, Kind, Rows};
+use crate::mutex::lock;
 use crate::problem::Problem;
 
 /// A guess that saves most of the growing of a block's buffer.
@@ -194,7 +195,7 @@ impl Database {
     }
 
     fn shapes(&self) -> MutexGuard<'_, HashMap<String, Arc<Shape>>> {
-        self.0.shapes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.shapes)
     }
 
     pub(super) fn error(&self, cause: Cause) -> SourceError {

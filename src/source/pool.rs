@@ -1,12 +1,13 @@
 //! A few connections, opened on demand. The driver's own pool would add a round trip to each use.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Cause;
 use super::driver::{Connection, Context};
+use crate::mutex::lock;
 
 /// Short enough to follow a DNS change or a replaced SQLite file, and to beat a firewall's idle limit.
 const MAX_AGE: Duration = Duration::from_secs(120);
@@ -84,7 +85,7 @@ impl Pool {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }
 

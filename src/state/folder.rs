@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::{Document, Versioned};
+use crate::mutex::lock;
 use crate::store::Store;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -92,7 +93,7 @@ impl Folder {
 
     /// Those of [`Self::names`] that were written since the last call.
     pub(super) fn changed(&self, prefix: &str) -> Vec<String> {
-        let mut listed = self.notes.listed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut listed = lock(&self.notes.listed);
         let mut names = self.names(prefix);
         names.retain(|name| {
             let Ok(file) = fs::metadata(self.file(name)) else { return false };

@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 pub use folder::{Folder, user_folder};
 
 use crate::duration::unix_millis;
+use crate::mutex::lock;
 use crate::store::{Store, StoreError};
 use mirror::Mirror;
 
@@ -192,6 +193,6 @@ impl State {
     }
 
     fn memory(&self) -> MutexGuard<'_, HashMap<String, Arc<Document>>> {
-        self.memory.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        lock(&self.memory)
     }
 }

@@ -12,6 +12,7 @@ use tokio::task::AbortHandle;
 
 use super::lookups::{LookupTotals, Lookups};
 use super::{Failure, Info, Purpose, StoreError, decode};
+use crate::mutex::lock;
 
 /// The name of the daemon's connections in `CLIENT LIST`.
 pub const CLIENT_NAME: &str = "cacheopsd";
@@ -155,7 +156,7 @@ impl Node {
     }
 
     fn held(&self) -> std::sync::MutexGuard<'_, Option<Arc<MultiplexedConnection>>> {
-        self.0.connection.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        lock(&self.0.connection)
     }
 
     async fn connection(&self) -> Result<Arc<MultiplexedConnection>, StoreError> {
@@ -163,7 +164,7 @@ impl Node {
             return Ok(connection);
         }
         let attempt = {
-            let mut slot = self.0.connecting.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+            let mut slot = lock(&self.0.connecting);
             slot.take_if(|(task, _)| task.is_finished());
             slot.get_or_insert_with(|| self.start_connecting()).1.clone()
         };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use redis::{ConnectionAddr, ConnectionInfo, Value, cmd};
@@ -10,6 +10,7 @@ use redis::{ConnectionAddr, ConnectionInfo, Value, cmd};
 use super::lookups::{LookupTotals, Lookups};
 use super::settings::Access;
 use super::{Failure, Node, Purpose, SLOTS, StoreError, decode, slot_of};
+use crate::mutex::lock;
 
 /// A primary that sentinels have replaced goes on taking writes for a while, so only they can tell.
 const SENTINEL_MAP_LIFE: Duration = Duration::from_secs(1);
@@ -249,8 +250,4 @@ impl Directory {
         node.or_insert_with(|| Node::new(address, self.access.timeout, self.purpose, self.lookups.clone()))
             .clone()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cache, Site};
 use crate::duration::unix_millis;
 use crate::entry::Ids;
+use crate::mutex::lock;
 use crate::state::{Document, Versioned};
 use crate::store::StoreError;
 
@@ -38,7 +39,7 @@ pub(super) struct Handled(Mutex<HashSet<RecordName>>);
 
 impl Handled {
     pub fn names(&self) -> MutexGuard<'_, HashSet<RecordName>> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        lock(&self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The second read: finding rows that changed around our write, and taking their entries back.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -14,6 +14,7 @@ use super::writer::{WRITE_WITHIN, apply, chosen, withhold_removals};
 use super::{Action, Cache, Change, Done, Fetched, Found, Prepared, Site, SyncError, Table, look};
 use crate::duration::unix_millis;
 use crate::entry::{Ids, OnMiss, Stored};
+use crate::mutex::lock;
 
 const CONCURRENT_READS: usize = 2;
 /// How long a second read waits out an outage before it is left to the journal.
@@ -273,8 +274,4 @@ fn wrong_entries(fetched: &Fetched, entries: Vec<Stored>) -> Vec<Change> {
         Some(Change { index, copy, seen, action })
     };
     entries.into_iter().enumerate().filter_map(judge).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::duration::unix_millis;
 use crate::entry::{IdRef, Ids, Lifetimes};
+use crate::mutex::lock;
 use crate::store::{Batch, Failure, StoreError};
 
 /// Rows read longer ago are not written. It bounds how long after its record a write can land, which
@@ -170,7 +171,7 @@ impl Writer {
     }
 
     fn lifetimes(&self) -> MutexGuard<'_, Lifetimes> {
-        self.0.lifetimes.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        lock(&self.0.lifetimes)
     }
 }
 

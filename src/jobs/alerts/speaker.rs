@@ -2,7 +2,7 @@
 //!
 //! Its parts run side by side, so that neither a slow receiver nor a frozen Redis holds up another.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -13,6 +13,7 @@ use super::Alerts;
 use super::ledger::{Evaluation, Ledger, Reminder};
 use super::voice::{self, Voice};
 use crate::jobs::Watch;
+use crate::mutex::lock;
 use crate::notify::Courier;
 use crate::report::alerts::ChannelReport;
 use crate::state::State;
@@ -191,7 +192,7 @@ impl<'a> Speaker<'a> {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ledger)
     }
 }
 

@@ -15,6 +15,7 @@ use super::timeline::Origin;
 use super::walk::{Choice, Walk};
 use crate::duration::unix_millis;
 use crate::jobs::{Ended, JobError, Pass};
+use crate::mutex::lock;
 use crate::report::AuditReport;
 use crate::report::format::count;
 use crate::store::{Node, StoreError, decode};
@@ -138,14 +139,7 @@ async fn survey(
         pass.progress.advance(page.keys.len() as u64);
         let fetch = async { if reading.is_late() { Ok(None) } else { walk.next_page().await } };
         // One page is added up while the server works on the next.
-        let add = async {
-            census.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).add(
-                node.name(),
-                page,
-                details,
-                conventions,
-            )
-        };
+        let add = async { lock(census).add(node.name(), page, details, conventions) };
         next = join(fetch, add).await.0?;
     }
     Ok(())

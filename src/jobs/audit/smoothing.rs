@@ -10,6 +10,7 @@ use super::SmoothSettings;
 use super::timeline::{Origin, Timeline};
 use super::walk::{Choice, Page, Walk};
 use crate::jobs::Pass;
+use crate::mutex::lock;
 use crate::report::audit::Smoothing;
 use crate::store::{Batch, Node, Script, StoreError};
 
@@ -92,7 +93,7 @@ async fn smooth_node(
     plan: &Mutex<Plan>,
 ) -> Result<(), StoreError> {
     let store = &pass.services.store;
-    let plan = || plan.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let plan = || lock(plan);
     let accepts = |key: &[u8]| settings.prefixes.cover(key) && !key.starts_with(store.namespace().as_bytes());
     let pattern = <[_; 1]>::try_from(settings.prefixes.globs()).ok().map(|[pattern]| pattern);
     let mut walk = Walk::new(node, Choice::Matching(pattern, &accepts), false);

@@ -13,7 +13,7 @@ mod source;
 mod traffic;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -22,6 +22,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::{Ended, Job, JobError, JobSettings, Lease, Needs, Pass, Setup, Watch};
 use crate::duration::unix_millis;
+use crate::mutex::lock;
 use crate::problem::Problem;
 use crate::report::hotkeys::Method;
 use follower::Brief;
@@ -40,10 +41,6 @@ struct Hotkeys {
     probes: Mutex<Vec<Probe>>,
     /// The keys that this process is following.
     followers: Mutex<HashMap<String, Arc<Brief>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 impl JobSettings for Settings {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 
-use super::refresher::locked;
 use crate::entry::{IdRef, Ids};
 use crate::jobs::{IdsQuery, JobError};
+use crate::mutex::lock;
 
 const PAGE: usize = 1000;
 
@@ -46,12 +46,12 @@ impl List {
     }
 
     pub fn current(&self) -> Option<Arc<Listed>> {
-        locked(&self.last).as_ref().map(|(_, listed)| listed.clone())
+        lock(&self.last).as_ref().map(|(_, listed)| listed.clone())
     }
 
     /// Reads the list again if it is old. After an error the old one stays.
     pub async fn renew(&self, arity: usize, most: usize) -> Result<(), JobError> {
-        if locked(&self.last).as_ref().is_some_and(|(read, _)| read.elapsed() < self.every) {
+        if lock(&self.last).as_ref().is_some_and(|(read, _)| read.elapsed() < self.every) {
             return Ok(());
         }
         let (mut listed, mut blocks, mut ids) = (Listed::default(), self.query.scan(), Ids::default());
@@ -68,7 +68,7 @@ impl List {
         }
         // A table that is being reloaded gives an empty list, which must not stand for an hour.
         if listed.kept > 0 {
-            *locked(&self.last) = Some((Instant::now(), Arc::new(listed)));
+            *lock(&self.last) = Some((Instant::now(), Arc::new(listed)));
         }
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! What the passes and the watch of one refresh job share.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::list::List;
 use super::plan::{Role, Timing};
 use super::tracker::Tracker;
 use crate::duration::unix_millis;
+use crate::mutex::lock;
 use crate::report::format::count;
 use crate::report::{Progress, RefreshReport};
 use crate::sync::{BatchSize, Cache, Site, SyncError, Writer};
@@ -69,11 +70,11 @@ impl Refresher {
     }
 
     pub fn tracker(&self) -> MutexGuard<'_, Tracker> {
-        locked(&self.tracker)
+        lock(&self.tracker)
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        locked(&self.ledger)
+        lock(&self.ledger)
     }
 
     /// Why the tracker has its ids.
@@ -164,8 +165,4 @@ impl Refresher {
             .collect();
         (!notes.is_empty()).then(|| notes.join("; "))
     }
-}
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

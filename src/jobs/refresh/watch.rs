@@ -7,12 +7,13 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join5};
 use tokio::time::sleep;
 
-use super::refresher::{Refresher, Scope, locked};
+use super::refresher::{Refresher, Scope};
 use super::requests;
 use crate::duration::unix_millis;
 use crate::entry::OnMiss;
 use crate::jobs::cadence::until_beat;
 use crate::jobs::{Ended, JobError, Watch};
+use crate::mutex::lock;
 use crate::report::RefreshReport;
 use crate::sync::exist;
 
@@ -76,7 +77,7 @@ impl Watcher<'_> {
                     (pause, Some(error.to_string()))
                 }
             };
-            let before = std::mem::replace(&mut locked(&self.troubles)[duty as usize], trouble.clone());
+            let before = std::mem::replace(&mut lock(&self.troubles)[duty as usize], trouble.clone());
             if let (None, Some(trouble)) = (before, trouble) {
                 tracing::warn!(job = self.watch.job, "backing off: {trouble}");
             }
@@ -140,11 +141,11 @@ impl Watcher<'_> {
     async fn follow_passes(&self) -> Result<Duration, JobError> {
         let last_pass =
             self.watch.services.board().pass(&self.watch.job).map_or(0, |last| last.report.started_millis);
-        if *locked(&self.followed_millis) != Some(last_pass) {
+        if *lock(&self.followed_millis) != Some(last_pass) {
             let writer = self.refresher.writer(&self.scope.site).await;
             let kinds = writer.as_ref().map_or(&[][..], |writer| writer.table().renderer().id_kinds());
             self.refresher.survey(&self.scope, kinds, None, last_pass).await?;
-            *locked(&self.followed_millis) = Some(last_pass);
+            *lock(&self.followed_millis) = Some(last_pass);
         }
         Ok(until_beat(SURVEY_POLL))
     }
@@ -154,7 +155,7 @@ impl Watcher<'_> {
         loop {
             sleep(until_beat(POST_EVERY)).await;
             let (report, trouble) =
-                (self.refresher.report(), locked(&self.troubles).iter().flatten().next().cloned());
+                (self.refresher.report(), lock(&self.troubles).iter().flatten().next().cloned());
             let is_posted = last.as_ref().is_some_and(|(when, old_report, old_trouble)| {
                 when.elapsed() < POST_UNCHANGED_EVERY && (old_report, old_trouble) == (&report, &trouble)
             });

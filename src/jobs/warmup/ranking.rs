@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Warmup;
 use crate::entry::{EntryError, Id, Ids};
 use crate::jobs::{IdsQuery, JobError, Pass};
+use crate::mutex::lock;
 use crate::report::{Progress, WarmupReport};
 use crate::state::{State, Versioned};
 
@@ -128,7 +129,7 @@ impl Reader {
     }
 
     fn reject(&self, place: String, reason: impl ToString) {
-        self.report.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).reject(place, reason);
+        lock(&self.report).reject(place, reason);
     }
 
     fn read_lines(&mut self, text: &str) {

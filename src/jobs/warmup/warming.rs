@@ -7,6 +7,7 @@ use super::headroom::{Admission, Headroom, memory_of};
 use super::witness::Witnesses;
 use crate::entry::{Ids, Layout, Stored};
 use crate::jobs::JobError;
+use crate::mutex::lock;
 use crate::report::warmup::Sample;
 use crate::report::{Progress, WarmupReport};
 use crate::store::Store;
@@ -154,7 +155,7 @@ impl Warming {
     }
 
     pub fn report(&self) -> MutexGuard<'_, WarmupReport> {
-        self.report.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        lock(&self.report)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::try_join_all;
 
 use crate::entry::{IdRef, Layout};
+use crate::mutex::lock;
 use crate::store::{Sighting, Store, StoreError, Topology};
 use crate::sync::exist;
 
@@ -26,7 +27,7 @@ impl Witnesses {
 
     /// Keeps, for each shard, the key of the last of these ids to be put there.
     pub fn note<'a>(&self, layout: &Layout, newest_first: impl Iterator<Item = IdRef<'a>>) {
-        let mut keys = self.keys.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut keys = lock(&self.keys);
         let mut unseen = vec![true; self.topology.shards().len()];
         for key in newest_first.map(|id| layout.key(id, 0)) {
             if std::mem::take(&mut unseen[self.topology.shard_of(&key)]) {
@@ -52,7 +53,7 @@ impl Witnesses {
         if upheaval.is_none() {
             return Ok(None);
         }
-        let keys = std::mem::take(&mut *self.keys.lock().unwrap_or_else(|poisoned| poisoned.into_inner()));
+        let keys = std::mem::take(&mut *lock(&self.keys));
         let all_there = !exist(&self.store, keys.iter().map(Vec::as_slice)).await?.contains(&false);
         Ok(upheaval.filter(|_| !all_there))
     }

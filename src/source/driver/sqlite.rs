@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rusqlite::types::ValueRef;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::shape::Conversion;
 use super::{Context, Shape, Sink, check_statement};
 use crate::entry::{Kind, Rows};
+use crate::mutex::lock;
 use crate::source::sql::Expression;
 use crate::source::{Cause, Engine};
 
@@ -44,7 +45,7 @@ impl Session {
         let (deadline, abandoned) = (Instant::now() + limit, CancellationToken::new());
         let _guard = abandoned.clone().drop_guard();
         on_a_thread(move || {
-            let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut connection = lock(&connection);
             let is_over = move || abandoned.is_cancelled() || Instant::now() >= deadline;
             connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(is_over))?;
             connection.busy_timeout(limit)?;
