@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::evidence::{self, Shown};
+use super::existence::exist;
 use super::judge::{Held, Judgement};
-use super::look::exist;
 use super::outcome::{ById, Outcome};
 use super::prepared::{Change, Terms};
 use super::table_session::{Read, TableSession};

@@ -1,5 +1,7 @@
 //! Filling: writing entries from their rows.
 
+use super::existence::{are_longer_than, exist, seem_to_exist};
+use super::look::keys_of;
 use super::outcome::{Action, Fill, Filled, Outcome};
 use super::prepared::{Change, Terms};
 use super::presence::{Content, Presence};
@@ -19,10 +21,78 @@ impl TableSession {
         }
     }
 
-    /// Most keys are absent, so it writes without looking, and looks only at those that refused.
+    /// Reads no row for an id whose keys are there, and no value unless a null marker or an expired envelope
+    /// may be hiding in it.
     async fn fill_missing(&self, ids: &Ids, mut turn: Turn) -> Result<Vec<Filled>, CacheError> {
-        let (layout, mut rest, mut filled) =
-            (self.fetcher.layout(), ids.clone(), Vec::with_capacity(ids.len()));
+        let layout = self.fetcher.layout();
+        let is_lacking = self.lacking(ids).await?;
+        let lacking: Ids =
+            ids.iter().zip(&is_lacking).filter_map(|(id, lacks)| lacks.then_some(id)).collect();
+        if lacking.is_empty() {
+            // With nothing to write, this may still be the last chance before a flush.
+            self.evidence_checked.get_or_try_init(|| self.check_evidence()).await?;
+            turn.wait().await;
+        }
+        let mut written = self.write_absent(lacking, turn).await?.into_iter();
+        let outcome = |lacks: bool| if lacks { written.next() } else { Some(Outcome::Unchanged) };
+        let unlooked = |outcome| Filled { outcome, before: Presence::default() };
+        let mut filled: Vec<Filled> = is_lacking.into_iter().map_while(outcome).map(unlooked).collect();
+
+        let has_inline_marker = layout.null_marker().is_some() && layout.settings().null_key.is_none();
+        if (has_inline_marker || layout.has_envelope()) && !self.stop.is_cancelled() {
+            let has_an_older_key = |filled: &Filled| match filled.outcome {
+                Outcome::Written { .. } => layout.copies() > 1 && !self.dry_run,
+                ref outcome => *outcome == Outcome::Unchanged,
+            };
+            let (older, firsts): (Ids, Vec<&mut Filled>) =
+                ids.iter().zip(&mut filled).filter(|(_, filled)| has_an_older_key(filled)).unzip();
+            let doubts = self.may_be_due(&older).await?;
+            let (doubted, firsts): (Ids, Vec<&mut Filled>) =
+                older.iter().zip(firsts).zip(doubts).filter_map(|(id, doubt)| doubt.then_some(id)).unzip();
+            let seconds = self.look_and_fill(doubted, Fill::Missing, Turn::default()).await?;
+            for (first, Filled { outcome, .. }) in firsts.into_iter().zip(seconds) {
+                match first.outcome {
+                    Outcome::Unchanged => first.outcome = outcome,
+                    _ => first.outcome.merge(outcome),
+                }
+            }
+        }
+        Ok(filled)
+    }
+
+    /// Whether each id seems to lack a key, or has a null marker under a key of its own.
+    async fn lacking(&self, ids: &Ids) -> Result<Vec<bool>, CacheError> {
+        let (layout, store) = (self.fetcher.layout(), &self.backend.store);
+        let keys = keys_of(layout, ids);
+        let found = seem_to_exist(store, &keys.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;
+        let mut lacking: Vec<bool> =
+            found.chunks(layout.copies()).map(|copies| copies.contains(&false)).collect();
+        if layout.settings().null_key.is_some() && lacking.contains(&false) {
+            let null_keys: Vec<Vec<u8>> = ids.iter().map_while(|id| layout.null_key(id)).collect();
+            let marked = exist(store, null_keys.iter().map(Vec::as_slice)).await?;
+            lacking.iter_mut().zip(marked).for_each(|(lacks, is_marked)| *lacks |= is_marked);
+        }
+        Ok(lacking)
+    }
+
+    /// An envelope must be read to learn its expiry. Any other entry is in doubt only if it is as short as the marker.
+    async fn may_be_due(&self, ids: &Ids) -> Result<Vec<bool>, CacheError> {
+        let layout = self.fetcher.layout();
+        let Some(marker) = layout.null_marker().filter(|_| !layout.has_envelope()) else {
+            return Ok(vec![true; ids.len()]);
+        };
+        let keys = keys_of(layout, ids);
+        let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
+        let are_long = are_longer_than(&self.backend.store, &keys, marker.len()).await?;
+        Ok(are_long
+            .chunks(layout.copies())
+            .map(|copies| copies.iter().any(|long| *long != Some(true)))
+            .collect())
+    }
+
+    /// Writes each key on the condition that it is absent. If it is stopped, it answers only for the first ids.
+    async fn write_absent(&self, mut rest: Ids, mut turn: Turn) -> Result<Vec<Outcome>, CacheError> {
+        let (layout, mut outcomes) = (self.fetcher.layout(), Vec::with_capacity(rest.len()));
         while !rest.is_empty() {
             let read = async {
                 let reading = self.reads.acquire().await;
@@ -32,7 +102,7 @@ impl TableSession {
                 read
             };
             let Some(read) = self.stop.run_until_cancelled(read).await.transpose()? else {
-                return Ok(filled);
+                break;
             };
             let mut changes = Vec::with_capacity(read.fetched.ids.len() * layout.copies());
             for (index, _) in
@@ -47,23 +117,9 @@ impl TableSession {
             }
             let terms = Terms { yields: true, ttl_sharing: self.ttl_sharing().await?, ..Terms::default() };
             let passed_on = if rest.is_empty() { std::mem::take(&mut turn) } else { Turn::default() };
-            let outcomes = self.write(read, changes, terms, passed_on).await?;
-            filled
-                .extend(outcomes.into_iter().map(|outcome| Filled { outcome, before: Presence::default() }));
+            outcomes.extend(self.write(read, changes, terms, passed_on).await?);
         }
-
-        let has_inline_marker = layout.null_marker().is_some() && layout.settings().null_key.is_none();
-        if has_inline_marker || layout.has_envelope() {
-            let may_have_refused = |filled: &Filled| match filled.outcome {
-                Outcome::Written { .. } => layout.copies() > 1 && !self.dry_run,
-                ref outcome => *outcome == Outcome::Unchanged,
-            };
-            let (refused, firsts): (Ids, Vec<&mut Filled>) =
-                ids.iter().zip(&mut filled).filter(|(_, filled)| may_have_refused(filled)).unzip();
-            let seconds = self.look_and_fill(refused, Fill::Missing, Turn::default()).await?;
-            firsts.into_iter().zip(seconds).for_each(|(first, second)| first.outcome.merge(second.outcome));
-        }
-        Ok(filled)
+        Ok(outcomes)
     }
 
     async fn look_and_fill(

@@ -103,7 +103,10 @@ impl Cache {
     pub fn further_commands(&self) -> (&'static [&'static str], &'static [&'static str]) {
         let needed: &[&str] =
             if self.layout.is_sorted_set() { &["zadd", "zcard", "zrange", "zscore"] } else { &[] };
-        (needed, if self.is_opaque() { &["memory|usage"] } else { &[] })
+        (
+            needed,
+            if self.is_opaque() || self.layout.null_marker().is_some() { &["memory|usage"] } else { &[] },
+        )
     }
 
     /// How many ids are best handed over together, by the size of the rows lately. Any number is safe.

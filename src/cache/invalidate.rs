@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use redis::Cmd;
 
+use super::existence::exist;
 use super::judge::{Held, Verdict};
-use super::look::exist;
 use super::session::Way;
 use super::{Cache, CacheError, Session, TableSession};
 use crate::entry::{Difference, Format, IdRef, Ids};

@@ -60,11 +60,6 @@ pub(super) fn keys_of(layout: &Layout, ids: &Ids) -> Vec<Vec<u8>> {
     ids.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect()
 }
 
-/// Whether each key is there. This does not make it look hot.
-pub async fn exist(store: &Store, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<bool>, StoreError> {
-    store.send(each("EXISTS", keys)).await?.decode()
-}
-
 /// The same command for each key.
 pub(super) fn each<'a>(name: &str, keys: impl Iterator<Item = &'a [u8]>) -> Batch {
     let mut batch = Batch::with_capacity(keys.size_hint().0);

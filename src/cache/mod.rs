@@ -7,7 +7,7 @@
 //! we write them. An application's DEL of an absent key leaves no trace, so no condition can protect a write to one.
 //! Hence the *guarded write*:
 //!
-//! 1. *Look* at the entries, if the write is to replace them, and then read the rows.
+//! 1. Find the keys that are absent, or *look* at the entries that are to be replaced. Then read the rows.
 //! 2. Put a *record* of the batch in the *journal*. Write each key only if it still holds what was seen.
 //! 3. After the setting `settle`, make the *second read* of the rows, and take back what has changed.
 //! 4. If a transaction may have been open all that time, keep the record for a *later read*.
@@ -20,6 +20,7 @@ mod commands;
 mod compare;
 mod error;
 pub mod evidence;
+mod existence;
 mod fetched;
 mod fetcher;
 mod fill;
@@ -49,11 +50,12 @@ pub use application::{Application, Gates, Probe};
 pub use backend::Backend;
 pub use compare::Suspects;
 pub use error::CacheError;
+pub use existence::{are_longer_than, exist};
 pub use fetched::{Fetched, Found};
 pub use handle::Cache;
 pub use invalidate::Disagreeing;
 pub use judge::{Judgement, Verdict};
-pub use look::{exist, look};
+pub use look::look;
 pub use options::{MemoryLimits, SessionOptions};
 pub use outcome::{ById, Fill, Filled, Outcome};
 pub use prepared::Example;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::application::presences;
+use super::existence::exist;
 use super::fetcher::{Fetcher, look_at_some};
-use super::look::{exist, keys_of};
+use super::look::keys_of;
 use super::outcome::ById;
 use super::presence::{Content, Presence};
 use super::{Cache, CacheError, Found, Table};

@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use super::budget::Budget;
-use super::look::exist;
+use super::existence::exist;
 use super::options::{MemoryLimits, SessionOptions};
 use super::outcome::Outcome;
 use super::prepared::{Prepared, Ttl, Value, Write};

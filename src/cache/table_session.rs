@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use super::existence::exist;
 use super::fetcher::{Fetcher, take_front};
-use super::look::exist;
 use super::options::{EXAMPLES, SessionOptions, Tally};
 use super::outcome::{Action, Outcome};
 use super::prepared::{Change, Prepared, Terms};
@@ -15,6 +15,7 @@ use super::removal::take_out_unproven;
 use super::replay::replay_before_writing;
 use super::room::{KEY_OVERHEAD, Room, memory_of};
 use super::second_read::{Retractions, SecondReads};
+use super::sizes::MOST_KEYS;
 use super::turn::{Turn, Turns};
 use super::{Backend, Cache, CacheError, Fetched, Table, commands, evidence};
 use crate::duration::unix_millis;
@@ -36,6 +37,7 @@ pub struct TableSession {
     lifetimes: Mutex<Lifetimes>,
     written: Mutex<Tally>,
     has_msetex: OnceCell<bool>,
+    pub(super) evidence_checked: OnceCell<()>,
     pub(super) reads: Semaphore,
     turns: Turns,
     pub(super) stop: CancellationToken,
@@ -66,6 +68,7 @@ impl TableSession {
             lifetimes: Mutex::new(cache.layout.lifetimes(fastrand::u64(..))),
             written: Mutex::default(),
             has_msetex: OnceCell::new(),
+            evidence_checked: OnceCell::new(),
             reads: Semaphore::new(READS_IN_FLIGHT),
             turns: Turns::default(),
             stop: CancellationToken::new(),
@@ -80,7 +83,9 @@ impl TableSession {
     pub(super) fn batch_size(&self) -> usize {
         let (sizes, copies) = (&self.fetcher.table.cache().sizes, self.fetcher.layout().copies());
         let by_step = self.step().map(|bytes| bytes / ((2 * sizes.row() + 2 * KEY_OVERHEAD) * copies));
-        self.fetcher.table.cache().batch_size().min(by_step.unwrap_or(usize::MAX)).max(1)
+        // A warm cache has no rows read, and so never learns their size. Rows are read in parts anyway.
+        let by_rows = if sizes.row() == 0 { MOST_KEYS / copies } else { sizes.ids_to_read(copies) };
+        by_rows.min(by_step.unwrap_or(usize::MAX)).max(1)
     }
 
     fn step(&self) -> Option<usize> {

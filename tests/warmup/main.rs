@@ -7,6 +7,7 @@ mod errors;
 mod memory;
 mod races;
 mod servers;
+mod warm;
 mod writing;
 
 use serde_json::Value;

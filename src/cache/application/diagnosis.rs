@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 
 use super::reply::Reply;
-use crate::cache::look::exist;
+use crate::cache::exist;
 use crate::entry::Id;
 use crate::observe::Scan;
 use crate::store::{Store, StoreError};

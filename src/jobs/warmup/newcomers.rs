@@ -2,13 +2,12 @@
 //!
 //! An application that caches "no such row" turns a flood of absent ids into hits.
 
+use crate::cache::are_longer_than;
 use crate::entry::{Layout, marker_setting};
 use crate::store::{Batch, Store, StoreError, decode};
 
 /// More than any null marker has.
 const BYTES_READ: usize = 256;
-/// What Redis needs for a short string, beyond its key and its value.
-const OVERHEAD: usize = 100;
 
 /// Whether each key holds an entry. Only a value short enough to be a marker is read, since that makes the
 /// key look used.
@@ -17,28 +16,20 @@ pub(super) async fn are_entries(
     layout: &Layout,
     keys: &[&[u8]],
 ) -> Result<Vec<bool>, StoreError> {
-    let mut sizes = Batch::with_capacity(keys.len());
-    for key in keys {
-        sizes.push(key, redis::cmd("MEMORY").arg("USAGE").arg(key).arg("SAMPLES").arg(1).take());
-    }
     let longest = layout.null_marker().map_or(0, <[u8]>::len).max(64);
-    let (mut verdicts, mut starts) = (Vec::with_capacity(keys.len()), Batch::default());
-    for (key, size) in keys.iter().zip(store.send(sizes).await?.values) {
-        verdicts.push(match decode::<Option<usize>>(size) {
-            Ok(None) => Some(false),
-            Ok(Some(size)) if size > key.len() + longest + OVERHEAD => Some(true),
-            _ => {
-                starts.push(key, redis::cmd("GETRANGE").arg(key).arg(0).arg(BYTES_READ.max(longest)).take());
-                None
-            }
-        });
+    let (are_long, mut starts) = (are_longer_than(store, keys, longest).await?, Batch::default());
+    for (key, _) in keys.iter().zip(&are_long).filter(|(_, is_long)| **is_long == Some(false)) {
+        starts.push(key, redis::cmd("GETRANGE").arg(key).arg(0).arg(BYTES_READ.max(longest)).take());
     }
     let starts = if starts.is_empty() { Vec::new() } else { store.send(starts).await?.values };
     // An error is a key of another type, or a command that we may not use.
     let mut read = starts
         .into_iter()
         .map(|start| !decode::<Vec<u8>>(start).is_ok_and(|start| is_marker(layout, &start)));
-    Ok(verdicts.into_iter().map(|verdict| verdict.or_else(|| read.next()) == Some(true)).collect())
+    Ok(are_long
+        .into_iter()
+        .map(|is_long| is_long.is_some_and(|is_long| is_long || read.next() == Some(true)))
+        .collect())
 }
 
 fn is_marker(layout: &Layout, value: &[u8]) -> bool {
