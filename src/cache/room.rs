@@ -5,7 +5,7 @@
 //! a time, and stop at its first evictions.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -49,6 +49,7 @@ pub(super) struct Room {
     in_flight: Arc<Semaphore>,
     measured: Mutex<Measured>,
     is_full: AtomicBool,
+    least_free: AtomicU64,
     /// Some node has a memory limit, or may have one.
     pub is_limited: bool,
     /// The most bytes in one batch, if some node's limit is unknown.
@@ -127,6 +128,7 @@ impl Room {
             in_flight: Arc::new(Semaphore::new(WRITES_IN_FLIGHT as usize)),
             backend: backend.clone(),
             is_full: false.into(),
+            least_free: 0.into(),
             limits,
             dry_run,
         }))
@@ -156,6 +158,8 @@ impl Room {
                 self.is_full.store(measured.spaces.iter().all(|space| space.full), Ordering::Relaxed);
             }
         }
+        let least_free = measured.spaces.iter().map(|space| space.free).min().filter(|_| self.step.is_none());
+        self.least_free.store(least_free.unwrap_or(0), Ordering::Relaxed);
         Ok(self.in_flight.clone().acquire_owned().await.expect("it is never closed"))
     }
 
@@ -189,6 +193,11 @@ impl Room {
         }
         self.is_full.store(measured.spaces.iter().all(|space| space.full), Ordering::Relaxed);
         Ok(!measured.spaces[shard].full)
+    }
+
+    /// The bytes that would fit even if all went to the fullest node, as of the last batch.
+    pub fn least_free(&self) -> u64 {
+        if self.is_limited { self.least_free.load(Ordering::Relaxed) } else { u64::MAX }
     }
 
     /// Whether every node has run out of space.

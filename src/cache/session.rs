@@ -55,6 +55,15 @@ impl Session {
         }
     }
 
+    /// How many of the next ids may be handed over in the order of the ids, which a database reads fastest,
+    /// with no risk that a colder one takes a hotter one's room. An application gains nothing from that order.
+    pub fn ids_to_sort(&self) -> usize {
+        match &self.way {
+            Way::Table(session) => session.ids_sure_to_fit(),
+            Way::Url(_) => 0,
+        }
+    }
+
     /// How fast the caller may hand over ids, to keep to the options' `rate`. Every id costs a database
     /// a row, but only an absent one costs an application a request, so there the session keeps the rate.
     pub fn ids_per_second(&self) -> Option<u32> {

@@ -15,7 +15,7 @@ use super::removal::take_out_unproven;
 use super::replay::replay_before_writing;
 use super::room::{KEY_OVERHEAD, Room, memory_of};
 use super::second_read::{Retractions, SecondReads};
-use super::sizes::MOST_KEYS;
+use super::sizes::{MOST_KEYS, USUAL_BYTES};
 use super::turn::{Turn, Turns};
 use super::{Backend, Cache, CacheError, Fetched, Table, commands, evidence};
 use crate::duration::unix_millis;
@@ -86,6 +86,14 @@ impl TableSession {
         // A warm cache has no rows read, and so never learns their size. Rows are read in parts anyway.
         let by_rows = if sizes.row() == 0 { MOST_KEYS / copies } else { sizes.ids_to_read(copies) };
         by_rows.min(by_step.unwrap_or(usize::MAX)).max(1)
+    }
+
+    /// A quarter of what is free, since the batches under way, larger rows and the application need room too.
+    pub(super) fn ids_sure_to_fit(&self) -> usize {
+        let Tally { bytes, keys, .. } = *lock(&self.written);
+        let each =
+            bytes.checked_div(keys).unwrap_or(USUAL_BYTES as u64) * self.fetcher.layout().copies() as u64;
+        (self.room.as_ref().map_or(u64::MAX, Room::least_free) / 4 / each) as usize
     }
 
     fn step(&self) -> Option<usize> {

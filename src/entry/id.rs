@@ -175,6 +175,16 @@ impl Ids {
         position + length
     }
 
+    /// Integers by value and all else by its bytes, which is close to the order of a database's index.
+    pub fn sorted(&self) -> Self {
+        let number = |id: IdRef<'_>| str::from_utf8(id.parts().next()?).ok()?.parse::<i64>().ok();
+        let mut ids: Vec<_> = self.iter().map(|id| (number(id).unwrap_or(i64::MAX), id)).collect();
+        ids.sort_unstable();
+        let mut sorted = Self { bytes: Vec::with_capacity(self.bytes.len()), count: 0 };
+        sorted.extend(ids.into_iter().map(|(_, id)| id));
+        sorted
+    }
+
     pub fn len(&self) -> usize {
         self.count
     }

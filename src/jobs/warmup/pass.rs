@@ -1,11 +1,11 @@
-//! One warmup: batches go to the cache in rank order, with several under way at once.
+//! One warmup: batches go to the cache hottest first, with several under way at once.
 
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 
-use super::batches::Batches;
+use super::batches::{Batches, Limits};
 use super::feed::Feed;
 use super::report::WarmupReport;
 use super::settings::Warmup;
@@ -122,7 +122,8 @@ impl Warming<'_> {
     ) -> Result<Halt, JobError> {
         let (session, pass) = (self.session, self.pass);
         let source = futures_util::stream::unfold(batches, async |batches| {
-            let ids = if more(batches) { batches.next(session.batch_size()).await? } else { return None };
+            let limits = Limits { batch: session.batch_size(), sorted: session.ids_to_sort() };
+            let ids = if more(batches) { batches.next(limits).await? } else { return None };
             Some((ids, batches))
         });
         let (mut source, mut fills) = (std::pin::pin!(source.fuse()), FuturesOrdered::new());
