@@ -3,10 +3,11 @@
 //! A process has one [`Observer`]. Its *meter* takes *readings* of INFO and of the databases' counters,
 //! and keeps their [`History`]. Its *sampler* ([`sampling`]) hears which keys the application uses, which
 //! gives each cache's hit rate. *Own traffic* is what cacheopsd itself sends, on any host; it is left out
-//! of both. Beside the observer stand the detector of [`loss`], the paced [`Scan`], and the [`folding`]
-//! of key names into patterns.
+//! of both. Beside the observer stand the detector of [`loss`], the paced [`Scan`], [`which_exist`],
+//! and the [`folding`] of key names into patterns.
 
 mod counters;
+mod existence;
 pub mod folding;
 mod hit_rate;
 mod lookups;
@@ -21,6 +22,7 @@ pub mod sampling;
 mod scan;
 mod series;
 
+pub use existence::which_exist;
 pub use lookups::{FamilyRate, Miss};
 pub use meter::{DatabaseLoad, History};
 pub use nodes::{NodeReading, in_time};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::TaskTracker;
 
-use super::{Board, Loss, Roster};
+use super::{Board, Loss, Polls, Roster};
 use crate::cache::{Backend, Cache};
 use crate::database::Database;
 use crate::observe::Observer;
@@ -19,6 +19,7 @@ pub struct Services {
     pub store: Store,
     pub state: State,
     pub observer: Observer,
+    pub polls: Polls,
     /// This process, as other hosts see it.
     pub host: Arc<str>,
     /// Work that must finish even if its pass is dropped. The process waits for it before it exits.
@@ -42,6 +43,7 @@ impl Services {
             store: store.clone(),
             state,
             observer: Observer::new(store),
+            polls: Polls::new(store),
             host: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()).into(),
             cleanup: TaskTracker::new(),
             roster: roster.clone(),
