@@ -46,7 +46,7 @@ pub fn failing(status: &JobStatus, now: i64) -> Measurement {
 }
 
 pub fn databases_of(status: &JobStatus) -> Vec<String> {
-    let needs = status.job.job.needs();
+    let needs = &status.job.needs;
     let ranking = needs.ranking.as_ref().and_then(|ranker| ranker.query());
     let queries = needs.queries.iter().map(|(_, query)| query).chain(ranking).map(|query| &query.database);
     needs

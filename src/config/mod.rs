@@ -26,7 +26,7 @@ use crate::cache::{Cache, Gates};
 use crate::database::Database;
 use crate::notify::Channel;
 use crate::problem::Problem;
-use crate::runner::{NamedJob, Roster, Services, Setup, Tables};
+use crate::runner::{Inventory, NamedJob, Roster, Services, Setup, Tables};
 use crate::state::{Folder, State, user_folder};
 use crate::store::{Purpose, RedisSettings, Store};
 use document::Document;
@@ -194,12 +194,18 @@ impl Config {
     }
 
     fn services_in(&self, folder: Folder) -> Services {
-        self.publish();
-        Services::new(&self.store, State::new(folder, &self.store), &self.roster)
+        let services = Services::new(&self.store, State::new(folder, &self.store));
+        self.publish(&services);
+        services
     }
 
     /// Makes this the configuration that the running jobs see.
-    pub fn publish(&self) {
+    pub fn publish(&self, services: &Services) {
+        services.configure(Inventory {
+            databases: self.databases.clone(),
+            caches: self.caches.clone(),
+            permanent_keys: self.jobs.iter().flat_map(|job| job.needs.must_not_be_evicted.clone()).collect(),
+        });
         self.roster.configure(&self.databases, &self.caches, &self.jobs);
     }
 }

@@ -110,8 +110,7 @@ impl Daemon {
         }
         self.view.facts().is_served = self.server.is_some();
         if config.roster.is_same(&self.config.roster) {
-            config.publish();
-            self.attachment.services.follow_reload();
+            config.publish(&self.attachment.services);
         } else {
             self.attachment.drain().await;
             let (mut services, earlier) = (config.services(), &self.attachment.services.state);

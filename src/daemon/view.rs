@@ -103,7 +103,7 @@ impl Facts {
     pub fn cold_jobs(&self) -> Vec<NamedJob> {
         let is_cold = |job: &&NamedJob| {
             let is_in = Top::of(job, &self.services).is_some() && !self.tops_gone.contains(&job.name);
-            job.schedule.is_some() && !is_in && job.job.needs().ranking.is_some()
+            job.schedule.is_some() && !is_in && job.needs.ranking.is_some()
         };
         self.roster.lineup().jobs.iter().filter(is_cold).cloned().collect()
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Details, NamedJob, Outcome, Report};
+use super::{Details, Identity, Outcome, Report};
 use crate::backoff::Backoff;
 use crate::state::{Document, State, StateError};
 
@@ -73,7 +73,7 @@ impl StoredReport {
     }
 
     /// `None` if it is about other work than the job now does.
-    fn read(&self, job: &NamedJob) -> Option<Report> {
+    fn read(&self, job: &Identity) -> Option<Report> {
         let is_about_job = self.kind == job.kind.name && self.work.is_none_or(|work| work == job.work);
         let read = |stored: &StoredDetails| {
             stored.read.get_or_init(|| (job.kind.read)(stored.by_kind.get(job.kind.name)?)).clone()
@@ -102,17 +102,17 @@ impl Board {
         Self(state.clone())
     }
 
-    pub fn pass(&self, job: &NamedJob) -> Option<Posting> {
+    pub fn pass(&self, job: &Identity) -> Option<Posting> {
         let stored: StoredPosting = self.0.known(&job.id)?;
         Some(stored.with_report(stored.report.read(job)?))
     }
 
-    pub fn watch(&self, job: &NamedJob) -> Option<Report> {
+    pub fn watch(&self, job: &Identity) -> Option<Report> {
         self.0.known::<StoredReport>(&job.id)?.read(job)
     }
 
     /// When the job's watch last wanted a pass to start.
-    pub(super) fn wish_millis(&self, job: &NamedJob) -> Option<i64> {
+    pub(super) fn wish_millis(&self, job: &Identity) -> Option<i64> {
         self.0.known(&job.id).map(|Wish { pass_millis }| pass_millis)
     }
 
@@ -120,15 +120,15 @@ impl Board {
         self.0.put(job_id, &Wish { pass_millis }).await.map(drop)
     }
 
-    pub(super) async fn post_pass(&self, job: &NamedJob, posting: &Posting) {
+    pub(super) async fn post_pass(&self, job: &Identity, posting: &Posting) {
         self.post(job, &posting.with_report(StoredReport::of(&posting.report))).await;
     }
 
-    pub(super) async fn post_watch(&self, job: &NamedJob, report: &Report) {
+    pub(super) async fn post_watch(&self, job: &Identity, report: &Report) {
         self.post(job, &StoredReport::of(report)).await;
     }
 
-    async fn post(&self, job: &NamedJob, value: &impl Document) {
+    async fn post(&self, job: &Identity, value: &impl Document) {
         if let Err(error) = self.0.put(&job.id, value).await {
             tracing::warn!(job = job.name, "{error}");
         }

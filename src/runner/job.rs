@@ -5,29 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 
-use super::{Ended, Findings, JobError, Kind, Needs, Pass, Schedule, Setup, Watch};
-use crate::problem::Problem;
-
-pub trait KindVisitor {
-    fn visit<S: JobSettings>(&mut self);
-}
-
-/// A job file, without the keys that every kind has.
-pub trait JobSettings: DeserializeOwned + JsonSchema {
-    type Findings: Findings;
-
-    const KIND: &'static str;
-    /// Whether `run KIND --redis URL` works with no file, on this kind's defaults.
-    const NEEDS_NO_FILE: bool = false;
-    /// The documents that a job of this kind keeps under its own name. They go when the job does.
-    const DOCUMENTS: &'static [&'static str] = &[];
-
-    /// Checks the settings without any I/O.
-    fn build(self, setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>>;
-}
+use super::{Ended, Identity, JobError, Kind, Needs, Pass, Schedule, Watch};
 
 /// Who may run a job at the same time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,22 +39,27 @@ pub trait Job: Any + Send + Sync {
         false
     }
 
+    /// It is asked once, and kept as [`NamedJob::needs`].
     fn needs(&self) -> Needs;
 }
 
-/// One file of the jobs folder.
+/// One file of the jobs folder. It also serves as its [`Identity`].
 #[derive(Clone)]
 pub struct NamedJob {
-    pub name: String,
-    /// What its leases and documents go by: its name, unless another configuration has a job of that name.
-    pub id: String,
-    pub kind: Kind,
+    pub(super) identity: Identity,
     /// `None` runs by hand only.
     pub schedule: Option<Schedule>,
     pub time_limit: Duration,
     pub job: Arc<dyn Job>,
-    /// A digest of what it works on. A report about other work says nothing about this job.
-    pub work: u64,
+    pub needs: Arc<Needs>,
+}
+
+impl std::ops::Deref for NamedJob {
+    type Target = Identity;
+
+    fn deref(&self) -> &Identity {
+        &self.identity
+    }
 }
 
 impl NamedJob {
@@ -90,7 +74,8 @@ impl NamedJob {
         let caches: Vec<u64> = needs.caches.iter().map(|cache| cache.fingerprint()).collect();
         let described = serde_json::json!([kind.name, caches, needs.keys]).to_string();
         let work = xxhash_rust::xxh3::xxh3_64(described.as_bytes());
-        Self { name: name.to_owned(), id: name.to_owned(), kind, schedule, time_limit, job, work }
+        let identity = Identity { name: name.to_owned(), id: name.to_owned(), kind, work };
+        Self { identity, schedule, time_limit, job, needs: needs.into() }
     }
 
     /// The job as its own kind has it, if it is of that kind.

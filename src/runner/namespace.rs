@@ -106,7 +106,7 @@ impl Neighbours {
     pub(super) fn assign_ids(&self, jobs: &mut [NamedJob]) {
         let works = works(jobs);
         for job in jobs {
-            job.id = self.id_of(&job.name, works[&job.name]);
+            job.identity.id = self.id_of(&job.name, works[&job.name]);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{JobError, Roster, Services};
+use super::{JobError, Services};
 use crate::cache::Cache;
 use crate::changes::Origin;
 use crate::entry::{Ids, Layout};
@@ -38,12 +38,14 @@ pub struct Needs {
     pub new_ids: Option<(String, Arc<dyn NewIds>)>,
 }
 
+/// Gives the id that another job has at the moment.
+pub type IdOfJob = Arc<dyn Fn() -> String + Send + Sync>;
+
 #[derive(Clone)]
 pub struct List {
     pub ranker: Ranker,
-    /// The name of the warmup whose ranker it is, if it is not the job's own.
-    pub warmup: Option<String>,
-    pub roster: Roster,
+    /// The warmup whose ranker it is, if it is not the job's own.
+    pub warmup: Option<IdOfJob>,
     /// How often it is read again.
     pub every: Duration,
     /// Only so many of its first ids count.
@@ -52,8 +54,7 @@ pub struct List {
 
 impl List {
     pub fn source(&self, state: &State, layout: &Layout) -> Source {
-        let warmup = self.warmup.as_ref().and_then(|name| self.roster.job(name));
-        self.ranker.source(state, &warmup.map(|job| job.id).unwrap_or_default(), layout)
+        self.ranker.source(state, &self.warmup.as_ref().map(|id| id()).unwrap_or_default(), layout)
     }
 }
 

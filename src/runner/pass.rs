@@ -2,7 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Details, JobError, NamedJob, Outcome, Progress, Report, Services, Top};
+use super::{Details, Identity, JobError, Outcome, Progress, Report, Services, Top};
 use crate::duration::unix_millis;
 use crate::ids::IdsFile;
 
@@ -38,8 +38,9 @@ pub struct Pass {
     pub options: Options,
     /// Cancelled by a signal, the time limit, a pause or a lost lease.
     pub stop: CancellationToken,
+    pub time_limit: std::time::Duration,
     pub progress: Progress,
-    pub(super) named: NamedJob,
+    pub(super) named: Identity,
     /// The last loss of the cache that was known when the pass began.
     pub(super) loss_seen: i64,
 }
@@ -92,7 +93,7 @@ impl Ended {
 pub struct Watch {
     /// The job's id, which is the subject of its documents.
     pub job: String,
-    pub(super) named: NamedJob,
+    pub(super) named: Identity,
     pub services: Services,
     /// Cancelled by a signal, a reload, a pause or a lost lease.
     pub stop: CancellationToken,
@@ -111,7 +112,7 @@ impl Watch {
     }
 
     /// The same for another job.
-    pub async fn ask_for_pass_of(&self, job: &NamedJob, at_millis: i64) -> Result<(), JobError> {
+    pub async fn ask_for_pass_of(&self, job: &Identity, at_millis: i64) -> Result<(), JobError> {
         Ok(self.services.board().post_wish(&job.id, at_millis).await?)
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{NamedJob, Services};
+use super::{Identity, Services};
 use crate::state::Document;
 use crate::store::{Batch, Store, StoreError};
 
@@ -27,12 +27,12 @@ impl Document for Top {
 }
 
 impl Top {
-    pub(super) fn new(job: &NamedJob, loss_seen: i64, keys: &[Vec<u8>]) -> Self {
+    pub(super) fn new(job: &Identity, loss_seen: i64, keys: &[Vec<u8>]) -> Self {
         Self { loss_seen, work: Some(job.work), keys: keys.iter().take(MOST_KEYS).map(hex::encode).collect() }
     }
 
     /// `None` unless it was put in since the last loss, and with the job's present key, query and shape.
-    pub fn of(job: &NamedJob, services: &Services) -> Option<Self> {
+    pub fn of(job: &Identity, services: &Services) -> Option<Self> {
         services.state.known::<Self>(&job.id).filter(|top| {
             top.loss_seen >= services.last_loss().noticed_millis
                 && top.work.is_none_or(|work| work == job.work)

@@ -39,7 +39,7 @@ pub struct Report<D = Details> {
     pub dry_run: bool,
     /// `None` if the pass ended before it found anything out.
     pub details: Option<D>,
-    /// The job's [`work`](super::NamedJob::work). The first release did not store it.
+    /// The job's [`work`](super::Identity::work). The first release did not store it.
     #[serde(default)]
     pub work: Option<u64>,
 }

@@ -42,6 +42,7 @@ pub fn pass_lease(services: &Services, job: &NamedJob) -> Vec<u8> {
 
 /// A pass that is about to start.
 pub struct Run {
+    job: NamedJob,
     pass: Pass,
     lease: Result<Option<Lock>, StoreError>,
 }
@@ -62,14 +63,15 @@ impl Run {
             if options.writes_nothing() || options.limit.is_some() { Lease::None } else { job.job.lease() };
         let pass = Pass {
             job: job.id.clone(),
-            named: job.clone(),
+            named: job.identity.clone(),
             loss_seen: 0,
             services,
             options,
             stop: stop.child_token(),
+            time_limit: job.time_limit,
             progress: Progress::default(),
         };
-        let mut run = Self { pass, lease: Ok(None) };
+        let mut run = Self { job: job.clone(), pass, lease: Ok(None) };
         if wanted == Lease::None {
             return Ok(run);
         }
@@ -146,7 +148,7 @@ impl Run {
     }
 
     async fn supervise(&self, lease: Option<&Lock>) -> Result<Ended, Breakdown> {
-        let NamedJob { job, time_limit, .. } = &self.pass.named;
+        let (job, time_limit) = (&self.job.job, &self.pass.time_limit);
         let out_of_time = async {
             sleep(*time_limit).await;
             format!("the time limit of {} was reached", Period(*time_limit))
@@ -193,7 +195,7 @@ pub async fn run_watch(
 ) -> Option<Result<(), String>> {
     let watch = Watch {
         job: job.id.clone(),
-        named: job.clone(),
+        named: job.identity.clone(),
         services: services.clone(),
         stop: stop.child_token(),
     };

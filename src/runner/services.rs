@@ -1,13 +1,14 @@
 //! What every pass and watch is given.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio_util::task::TaskTracker;
 
-use super::{Board, Loss, Polls, Roster};
+use super::{Board, Loss, Polls};
 use crate::cache::{Backend, Cache};
 use crate::database::Database;
+use crate::mutex::lock;
 use crate::observe::Observer;
 use crate::state::{Document, State, StateError};
 use crate::store::Store;
@@ -24,7 +25,15 @@ pub struct Services {
     pub host: Arc<str>,
     /// Work that must finish even if its pass is dropped. The process waits for it before it exits.
     pub cleanup: TaskTracker,
-    roster: Roster,
+    inventory: Arc<Mutex<Inventory>>,
+}
+
+/// What the configuration has at this moment, besides its jobs.
+#[derive(Default)]
+pub struct Inventory {
+    pub databases: Vec<Database>,
+    pub caches: Vec<Arc<Cache>>,
+    pub permanent_keys: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,25 +47,23 @@ impl Document for Pause {
 }
 
 impl Services {
-    pub fn new(store: &Store, state: State, roster: &Roster) -> Self {
-        let services = Self {
+    pub fn new(store: &Store, state: State) -> Self {
+        Self {
             store: store.clone(),
             state,
             observer: Observer::new(store),
             polls: Polls::new(store),
             host: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()).into(),
             cleanup: TaskTracker::new(),
-            roster: roster.clone(),
-        };
-        services.follow_reload();
-        services
+            inventory: Arc::default(),
+        }
     }
 
-    /// Tells the parts that outlast a reload what it changed.
-    pub fn follow_reload(&self) {
-        let lineup = self.roster.lineup();
-        let layouts = lineup.caches.iter().map(|cache| (cache.name.clone(), cache.layout.clone()));
-        self.observer.configure(lineup.databases.clone(), layouts);
+    /// Call it at the start and after each reload.
+    pub fn configure(&self, inventory: Inventory) {
+        let layouts = inventory.caches.iter().map(|cache| (cache.name.clone(), cache.layout.clone()));
+        self.observer.configure(inventory.databases.clone(), layouts);
+        *lock(&self.inventory) = inventory;
     }
 
     /// The same, for a command or a probe that would rather fail than wait for Redis to come back.
@@ -66,12 +73,12 @@ impl Services {
 
     /// Every configured cache, for the jobs that look at the whole keyspace.
     pub fn caches(&self) -> Vec<Arc<Cache>> {
-        self.roster.lineup().caches.clone()
+        lock(&self.inventory).caches.clone()
     }
 
     /// The keys, such as filters, that the configured jobs keep in Redis for good.
     pub fn permanent_keys(&self) -> Vec<Vec<u8>> {
-        self.roster.lineup().jobs.iter().flat_map(|job| job.job.needs().must_not_be_evicted).collect()
+        lock(&self.inventory).permanent_keys.clone()
     }
 
     pub fn board(&self) -> Board {
@@ -82,7 +89,8 @@ impl Services {
     pub async fn finish(&self) {
         self.cleanup.close();
         self.cleanup.wait().await;
-        futures_util::future::join_all(self.roster.lineup().databases.iter().map(Database::close)).await;
+        let databases = lock(&self.inventory).databases.clone();
+        futures_util::future::join_all(databases.iter().map(Database::close)).await;
     }
 
     /// What the guarded write works with.

@@ -1,4 +1,4 @@
-//! The rest of the configuration, as a job sees it while it is being built.
+//! Building a job from its file, and the rest of the configuration as the job sees it meanwhile.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,12 +6,33 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{NamedJob, Roster, Schedule};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use super::{Findings, IdOfJob, Job, NamedJob, Roster, Schedule};
 use crate::cache::Cache;
 use crate::database::{Database, Query};
 use crate::ids::IdsQuery;
 use crate::notify::Channel;
 use crate::problem::{Problem, unknown_name};
+
+pub trait KindVisitor {
+    fn visit<S: JobSettings>(&mut self);
+}
+
+/// A job file, without the keys that every kind has.
+pub trait JobSettings: DeserializeOwned + JsonSchema {
+    type Findings: Findings;
+
+    const KIND: &'static str;
+    /// Whether `run KIND --redis URL` works with no file, on this kind's defaults.
+    const NEEDS_NO_FILE: bool = false;
+    /// The documents that a job of this kind keeps under its own name. They go when the job does.
+    const DOCUMENTS: &'static [&'static str] = &[];
+
+    /// Checks the settings without any I/O.
+    fn build(self, setup: &Setup) -> Result<Arc<dyn Job>, Vec<Problem>>;
+}
 
 /// The main file's tables. A name maps to `None` where its table has a problem, which has been reported already.
 #[derive(Default)]
@@ -64,6 +85,12 @@ impl<'a> Setup<'a> {
 
     pub fn job(&self, key: &str, name: &str) -> Result<NamedJob, Vec<Problem>> {
         self.find(&self.tables.jobs, key, "job", name)
+    }
+
+    /// A job's id follows the other daemons' claims, so it is looked up at each use.
+    pub fn id_of(&self, name: &str) -> IdOfJob {
+        let (roster, name) = (self.roster(), name.to_owned());
+        Arc::new(move || roster.job(&name).map(|job| job.id.clone()).unwrap_or_default())
     }
 
     /// All the jobs, through every reload, for what stands above them.

@@ -112,7 +112,7 @@ impl Inquiry {
         }
         if is_visited {
             let (asked_millis, mut has_all) = (unix_millis(), true);
-            for key in job.job.needs().must_not_be_evicted {
+            for key in job.needs.must_not_be_evicted.clone() {
                 has_all &= store.run::<bool>(&key, cmd("EXISTS").arg(&key).take()).await?;
             }
             self.lacking_keys.insert(job.name.clone(), (!has_all).then_some(asked_millis));

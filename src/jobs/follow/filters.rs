@@ -66,7 +66,7 @@ impl<'a> Filters<'a> {
         known.take_if(|(earlier, _)| !Arc::ptr_eq(earlier, &lineup));
         let find = || {
             let takers = lineup.jobs.iter().filter_map(|other| {
-                let (_, taker) = other.job.needs().new_ids.filter(|(from, _)| from == self.watch.name())?;
+                let (_, taker) = other.needs.new_ids.clone().filter(|(from, _)| from == self.watch.name())?;
                 Some((other.clone(), taker))
             });
             (lineup.clone(), takers.collect())

@@ -14,7 +14,7 @@ use super::settings::Follow;
 use crate::entry::{IdRef, Ids};
 use crate::ids::IdsError;
 use crate::mutex::lock;
-use crate::runner::{List, NamedJob, Needs, Services};
+use crate::runner::{List, NamedJob, Services};
 
 /// Ids by their digests. A collision only rebuilds an entry that could have been removed.
 type Digests = HashSet<u64>;
@@ -36,10 +36,10 @@ fn digest(id: IdRef<'_>) -> u64 {
 impl Kept {
     /// Reads the lists that are new or old. After an error the old one stays.
     pub async fn renew_lists(&self, job: &Follow, services: &Services) {
-        let named = |(other, needs): (NamedJob, Needs)| {
-            let list = needs.list?;
+        let named = |other: NamedJob| {
+            let list = other.needs.list.clone()?;
             let query = list.ranker.query().map(|ids| ids.query.as_str().to_owned());
-            Some((query.unwrap_or(other.name), list))
+            Some((query.unwrap_or_else(|| other.name.clone()), list))
         };
         let lists: HashMap<String, List> = jobs_of_cache(job).into_iter().filter_map(named).collect();
         lock(&self.listed).retain(|name, _| lists.contains_key(name));
@@ -78,8 +78,8 @@ impl Kept {
             return known.clone();
         }
         let mut hottest = Digests::default();
-        for (warmup, needs) in jobs_of_cache(job) {
-            let Some(ranker) = needs.ranking else { continue };
+        for warmup in jobs_of_cache(job) {
+            let Some(ranker) = &warmup.needs.ranking else { continue };
             let ids = ranker.hottest(&services.state, &warmup.id, &job.cache.layout, job.refill).await;
             hottest.extend(ids.iter().map(digest));
         }
@@ -87,10 +87,9 @@ impl Kept {
     }
 }
 
-fn jobs_of_cache(job: &Follow) -> Vec<(NamedJob, Needs)> {
-    let lineup = job.roster.lineup();
-    let all = lineup.jobs.iter().map(|other| (other.clone(), other.job.needs()));
-    all.filter(|(_, needs)| needs.caches.iter().any(|cache| cache.name == job.cache.name)).collect()
+fn jobs_of_cache(job: &Follow) -> Vec<NamedJob> {
+    let has_cache = |other: &&NamedJob| other.needs.caches.iter().any(|cache| cache.name == job.cache.name);
+    job.roster.lineup().jobs.iter().filter(has_cache).cloned().collect()
 }
 
 async fn read_list(job: &Follow, services: &Services, list: &List) -> Result<Digests, IdsError> {

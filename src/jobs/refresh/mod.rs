@@ -72,8 +72,7 @@ impl JobSettings for Settings {
                     let usual = Duration::from_secs(if ranker.query().is_some() { 3600 } else { 60 });
                     List::new(crate::runner::List {
                         ranker,
-                        warmup: self.ids_from.clone(),
-                        roster: setup.roster(),
+                        warmup: self.ids_from.as_deref().map(|name| setup.id_of(name)),
                         every: self.ids_every.map_or(usual, |every| every.0),
                         most: self.max_entries,
                     })

@@ -242,7 +242,7 @@ impl<'a> Learning<'a> {
         let of_cache = lineup
             .jobs
             .iter()
-            .filter(|job| job.job.needs().caches.iter().any(|cache| cache.name == self.warmup.cache.name));
+            .filter(|job| job.needs.caches.iter().any(|cache| cache.name == self.warmup.cache.name));
         let reports = of_cache.filter_map(|job| board.pass(job)).map(|posting| posting.report);
         reports
             .map(|pass| pass.started_millis..=pass.started_millis + (pass.seconds * 1000.0) as i64)
