@@ -47,7 +47,7 @@ impl Suspects {
 }
 
 /// Entries, and their rows as read just afterwards.
-struct Comparison {
+pub(super) struct Comparison {
     entries: Vec<Stored>,
     /// Empty if the cache has no `null_key`.
     null_keys: Vec<bool>,
@@ -55,7 +55,7 @@ struct Comparison {
 }
 
 impl Comparison {
-    fn judged(&self) -> impl Iterator<Item = (IdRef<'_>, Held<'_>, Judgement)> {
+    pub fn judged(&self) -> impl Iterator<Item = (IdRef<'_>, Held<'_>, Judgement)> {
         let each_id =
             self.fetched.ids.iter().zip(self.entries.chunks(self.fetched.renderer.layout().copies()));
         each_id.enumerate().map(|(index, (id, copies))| {
@@ -147,7 +147,7 @@ impl TableSession {
         true
     }
 
-    async fn compare_some(&self, ids: &mut Ids) -> Result<Comparison, CacheError> {
+    pub(super) async fn compare_some(&self, ids: &mut Ids) -> Result<Comparison, CacheError> {
         let (entries, fetched) = self.fetcher.both(ids).await?;
         let null_keys: Vec<Vec<u8>> =
             fetched.ids.iter().map_while(|id| self.fetcher.layout().null_key(id)).collect();

@@ -8,7 +8,8 @@ use std::time::Duration;
 use redis::Cmd;
 
 use super::existence::exist;
-use super::judge::{Held, Verdict};
+use super::judge::Verdict;
+use super::look::each;
 use super::session::Way;
 use super::{Cache, CacheError, Session, TableSession};
 use crate::entry::{Difference, Format, IdRef, Ids};
@@ -42,11 +43,7 @@ impl Cache {
     /// Deletes only the null markers that have keys of their own.
     pub async fn remove_null_keys(&self, store: &Store, ids: &Ids) -> Result<(), StoreError> {
         let keys: Vec<Vec<u8>> = ids.iter().map_while(|id| self.layout.null_key(id)).collect();
-        store
-            .send(super::look::each("UNLINK", keys.iter().map(Vec::as_slice)))
-            .await?
-            .decode::<()>()
-            .map(drop)
+        store.send(each("UNLINK", keys.iter().map(Vec::as_slice))).await?.decode::<()>().map(drop)
     }
 
     /// Those of the ids that have any key, each once. It reads no value, and makes no key look hot.
@@ -123,12 +120,7 @@ impl TableSession {
     async fn disagreeing(&self, mut ids: Ids) -> Result<Disagreeing, CacheError> {
         let (layout, mut found) = (self.fetcher.layout(), Disagreeing::default());
         while !ids.is_empty() {
-            let (entries, fetched) = self.fetcher.both(&mut ids).await?;
-            let null_keys: Vec<Vec<u8>> = fetched.ids.iter().map_while(|id| layout.null_key(id)).collect();
-            let null_keys = exist(&self.backend.store, null_keys.iter().map(Vec::as_slice)).await?;
-            for (index, (id, copies)) in fetched.ids.iter().zip(entries.chunks(layout.copies())).enumerate() {
-                let judgement =
-                    Held { copies, has_null_key: null_keys.get(index) == Some(&true) }.judge(&fetched, index);
+            for (id, _, judgement) in self.compare_some(&mut ids).await?.judged() {
                 let has_no_fields =
                     judgement.differences.iter().any(|it| it.field == Difference::WHOLE_ENTRY);
                 match judgement.verdict {

@@ -16,7 +16,6 @@ use tokio_util::task::TaskTracker;
 
 use super::fetcher::Fetcher;
 use super::journal::{Journal, RecordName};
-use super::look::each;
 use super::outcome::{Action, Outcome};
 use super::prepared::{Change, Prepared, Terms};
 use super::record::{Digests, Record, Stage};
@@ -234,9 +233,7 @@ impl SecondReads {
             .iter()
             .zip(&fetched.found)
             .filter(|(_, found)| **found != Found::Missing && !self.dry_run);
-        let keys: Vec<Vec<u8>> = existing.filter_map(|(id, _)| self.cache().layout.null_key(id)).collect();
-        self.backend.store.send(each("UNLINK", keys.iter().map(Vec::as_slice))).await?.decode::<()>()?;
-        Ok(())
+        Ok(self.cache().remove_null_keys(&self.backend.store, &existing.map(|(id, _)| id).collect()).await?)
     }
 
     /// Where a miss loads, a deletion is never wrong, so it needs neither proof nor a second read. Elsewhere

@@ -12,7 +12,7 @@ use crate::entry::{EntryError, Id, IdRef, Ids, Kind, Layout, Rows};
 use crate::observe::{Names, Scan};
 use crate::store::{Store, StoreError};
 
-const LINES_IN_A_BLOCK: usize = 4096;
+const IDS_IN_A_BLOCK: usize = 4096;
 /// Small, so that a sample comes from every primary.
 const SAMPLE_PAGE: usize = 100;
 
@@ -62,32 +62,15 @@ impl Source {
             Self::Query(query) => Ok(of_query(query, layout.arity())),
             Self::File(file) => {
                 let ids = file.ids(&layout.settings().key, kinds).map_err(IdsError::NotIds)?;
-                let mut position = 0;
-                let blocks = std::iter::from_fn(move || {
-                    let mut block = Block::default();
-                    position = ids.copy_some(position, LINES_IN_A_BLOCK, &mut block.ids);
-                    (!block.ids.is_empty()).then_some(Ok(block))
-                });
-                Ok(stream::iter(blocks).boxed())
+                Ok(in_blocks(ids))
             }
-            Self::OneEntry => {
-                let mut block = Block::default();
-                block.ids.push_parts([""]);
-                Ok(stream::iter([Ok(block)]).boxed())
-            }
+            Self::OneEntry => Ok(in_blocks([Id::from("").as_ref()].into_iter().collect())),
             Self::Remembered(remembered) => {
-                let (layout, kinds) = (layout.clone(), kinds.to_vec());
-                let mut ids = remembered
-                    .recall()
-                    .await
-                    .ids
-                    .filter(move |(id, _)| is_of_kinds(id.as_ref(), &layout, &kinds));
-                let blocks = std::iter::from_fn(move || {
-                    let mut block = Block::default();
-                    ids.by_ref().take(LINES_IN_A_BLOCK).for_each(|(id, _)| block.ids.push(id.as_ref()));
-                    (!block.ids.is_empty()).then_some(Ok(block))
-                });
-                Ok(stream::iter(blocks).boxed())
+                let mut ids = Ids::default();
+                for (id, _) in remembered.recall().await.ids {
+                    ids.extend(Some(id.as_ref()).filter(|id| is_of_kinds(*id, layout, kinds)));
+                }
+                Ok(in_blocks(ids))
             }
             &Self::Scan { is_sample, with_null_keys } => {
                 let scan = async |glob, parse: fn(&Layout, &[u8], &[Kind]) -> Option<Id>| {
@@ -113,6 +96,16 @@ impl Source {
 /// A key such as `product:list` is read like any entry, and so is remembered, but it names no row.
 pub fn is_of_kinds(id: IdRef<'_>, layout: &Layout, kinds: &[Kind]) -> bool {
     kinds.iter().all(|kind| *kind == Kind::Text) || layout.parse_key(&layout.key(id, 0), kinds).is_some()
+}
+
+fn in_blocks(ids: Ids) -> Blocks {
+    let mut position = 0;
+    let blocks = std::iter::from_fn(move || {
+        let mut block = Block::default();
+        position = ids.copy_some(position, IDS_IN_A_BLOCK, &mut block.ids);
+        (!block.ids.is_empty()).then_some(Ok(block))
+    });
+    stream::iter(blocks).boxed()
 }
 
 fn of_query(query: &IdsQuery, arity: usize) -> Blocks {
