@@ -6,7 +6,7 @@
 //! the database shows that there is none, the record stays in the journal for a later read.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -169,31 +169,61 @@ impl SecondReads {
 
     /// Takes back the record's entries whose rows have changed.
     pub async fn read_again(self: &Arc<Self>, record: &Record) -> Result<(), CacheError> {
-        let (mut ids, mut digests, mut changed) = (record.ids.clone(), record.rows.0.iter(), BTreeSet::new());
+        let ours = record.entries.as_ref().map(|entries| {
+            LazyLock::new(|| Ours {
+                entries: entries.0.iter().copied().collect(),
+                columns: record.columns.0.clone(),
+            })
+        });
+        let (mut ids, mut digests) = (record.ids.clone(), record.rows.0.iter());
+        let (mut changed, mut retracted) = (BTreeSet::new(), HashSet::new());
         while !ids.is_empty() {
             let fetched = self.fetcher.rows(&mut ids).await?;
-            for (index, id) in fetched.ids.iter().enumerate() {
-                if digests.next() != Some(&Digests::of_row(&fetched, index)) {
-                    changed.insert(id.to_id());
-                }
+            let has_changed =
+                |(index, _): &(usize, IdRef)| digests.next() != Some(&Digests::of_row(&fetched, *index));
+            let (places, found): (Vec<usize>, Ids) =
+                fetched.ids.iter().enumerate().filter(has_changed).unzip();
+            changed.extend(found.iter().map(IdRef::to_id));
+            if let Some(ours) = ours.as_ref().filter(|_| !found.is_empty()) {
+                retracted.extend(self.delete_ours(fetched, found, &places, ours).await?);
             }
         }
         if changed.is_empty() {
             return Ok(());
         }
-        let ours = record.entries.as_ref().map(|entries| Ours {
-            entries: entries.0.iter().copied().collect(),
-            columns: record.columns.0.clone(),
-        });
-        let outcomes = self.invalidate(changed.iter().map(Id::as_ref).collect(), ours.as_ref()).await?;
-        let retracted =
-            outcomes.values().filter(|outcome| matches!(outcome, Outcome::Written { .. } | Outcome::Removed));
-        lock(&self.report).retracted += retracted.count() as u64;
+        let outcomes = self.invalidate(changed.iter().map(Id::as_ref).collect(), ours.as_deref()).await?;
+        let is_retracted = |outcome: &Outcome| matches!(outcome, Outcome::Written { .. } | Outcome::Removed);
+        retracted
+            .extend(outcomes.iter().filter(|(_, outcome)| is_retracted(outcome)).map(|(id, _)| id.clone()));
+        lock(&self.report).retracted += retracted.len() as u64;
         outcomes.into_values().try_for_each(|outcome| match outcome {
             Outcome::Conflict | Outcome::Deferred => Err(CacheError::Contended),
             Outcome::Withheld(why) => Err(CacheError::Withheld(why)),
             _ => Ok(()),
         })
+    }
+
+    /// Where a miss loads, the rows in hand are enough to delete what we wrote, without waiting for another
+    /// query. `changed` are the ids at these `places` of `fetched`. Returns those that lost an entry.
+    async fn delete_ours(
+        self: &Arc<Self>,
+        fetched: Fetched,
+        mut changed: Ids,
+        places: &[usize],
+        ours: &Ours,
+    ) -> Result<Vec<Id>, CacheError> {
+        let layout = &self.cache().layout;
+        if layout.settings().on_miss != OnMiss::Loads {
+            return Ok(Vec::new());
+        }
+        let mut entries = vec![Stored::Absent; fetched.ids.len() * layout.copies()];
+        let keys = places.iter().flat_map(|place| place * layout.copies()..(place + 1) * layout.copies());
+        // One batch of entries, which bounds the memory. Any others wait for the query.
+        keys.zip(self.fetcher.entries(&mut changed).await?.1).for_each(|(key, entry)| entries[key] = entry);
+        let wrong = wrong_entries(&fetched, entries, Some(ours), &mut Record::default());
+        let deleted = self.correct(fetched, wrong).await?;
+        let outcomes = deleted.fetched.ids.iter().zip(&deleted.outcomes);
+        Ok(outcomes.filter(|(_, outcome)| **outcome == Outcome::Removed).map(|(id, _)| id.to_id()).collect())
     }
 
     /// Leaves no entry of these ids that disagrees with its row.

@@ -32,13 +32,32 @@ fn a_delete_before_the_commit_is_honoured() {
     assert_eq!(redis.keys("product:*").len(), 48);
 }
 
+/// Its query takes its snapshot, and then waits while the test holds the advisory lock 1.
+fn gated_project(redis: &Redis, sql: &Sql, cache_keys: &str) -> Project {
+    let gated = "products.* FROM products, (SELECT pg_advisory_xact_lock_shared(1)) gate";
+    let tables = shop::tables(&sql.url()).replace("* FROM products", gated);
+    let project = Project::new(&redis.url(), &(tables + cache_keys));
+    project.job("warmup", shop::WARMUP);
+    project
+}
+
+#[test]
+fn the_second_read_alone_is_enough_to_take_an_entry_back() {
+    let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 50));
+    let (application, mut run) = undo_an_invalidation(&redis, &sql, &gated_project(&redis, &sql, SETTLE));
+    application.execute("COMMIT; SELECT pg_advisory_lock(1)");
+    sql.wait_until_blocked("advisory");
+    // This lets the query that is waiting through, and no later one.
+    application.execute("SELECT pg_advisory_unlock(1); SELECT pg_advisory_lock(1)");
+    wait_until("the entry to go", || redis.get("product:7").is_none());
+    application.execute("SELECT pg_advisory_unlock(1)");
+    assert_eq!(counts(&run.wait().success().json()), [50, 0, 0, 1]);
+}
+
 #[test]
 fn a_commit_and_delete_between_our_read_and_our_write_is_honoured() {
     let (redis, sql) = (Redis::start(), with_products(Sql::postgres(), 50));
-    // The query takes its snapshot and then waits for the test's lock.
-    let gated = "products.* FROM products, (SELECT pg_advisory_xact_lock_shared(1)) gate";
-    let project = Project::new(&redis.url(), &shop::tables(&sql.url()).replace("* FROM products", gated));
-    project.job("warmup", shop::WARMUP);
+    let project = gated_project(&redis, &sql, "");
     sql.execute("SELECT pg_advisory_lock(1)");
     let mut run = project.spawn(&["run", "warmup", "--json"]);
     sql.wait_until_blocked("advisory");
