@@ -132,6 +132,9 @@ impl Table {
         let mut row_ids = Ids::default();
         let numbers: Vec<usize> =
             (0..rows.len()).filter(|&row| renderer.push_id(rows.get(row), &mut row_ids).is_ok()).collect();
+        if row_ids == *ids && is_rising(ids) {
+            return Ok(numbers.into_iter().map(Found::Row).collect());
+        }
         let by_id = index(row_ids.iter().zip(numbers), rows.len());
         let mut found: Vec<Found> =
             ids.iter().map(|id| by_id.get(&id).copied().unwrap_or(Found::Missing)).collect();
@@ -193,6 +196,11 @@ fn index<'a>(rows: impl Iterator<Item = (IdRef<'a>, usize)>, count: usize) -> Ha
         by_id.entry(id).and_modify(|found| *found = Found::Several).or_insert(Found::Row(row));
     }
     by_id
+}
+
+/// An index gives a sorted batch's rows in its order. Ids that rise cannot repeat, so each then has one row.
+fn is_rising(ids: &Ids) -> bool {
+    ids.iter().is_sorted_by(|a, b| (a.as_bytes().len(), a) < (b.as_bytes().len(), b))
 }
 
 /// Integer ids may be read as a range, so a row that lies between them is no stranger.
