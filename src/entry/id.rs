@@ -175,13 +175,22 @@ impl Ids {
         position + length
     }
 
-    /// Integers by value and all else by its bytes, which is close to the order of a database's index.
+    /// By value if all are integers, and otherwise by their bytes. That is close to the order of a database's index.
     pub fn sorted(&self) -> Self {
-        let number = |id: IdRef<'_>| str::from_utf8(id.parts().next()?).ok()?.parse::<i64>().ok();
-        let mut ids: Vec<_> = self.iter().map(|id| (number(id).unwrap_or(i64::MAX), id)).collect();
-        ids.sort_unstable();
         let mut sorted = Self { bytes: Vec::with_capacity(self.bytes.len()), count: 0 };
-        sorted.extend(ids.into_iter().map(|(_, id)| id));
+        // Only a number in its one usual spelling can be written out again.
+        let number = |id: IdRef<'_>| match id.0 {
+            [b'0'] | [b'1'..=b'9', ..] => str::from_utf8(id.0).ok()?.parse::<u64>().ok(),
+            _ => None,
+        };
+        if let Some(mut numbers) = self.iter().map(number).collect::<Option<Vec<_>>>() {
+            numbers.sort_unstable();
+            numbers.into_iter().for_each(|number| sorted.push_parts([itoa::Buffer::new().format(number)]));
+        } else {
+            let mut ids: Vec<IdRef> = self.iter().collect();
+            ids.sort_unstable();
+            sorted.extend(ids);
+        }
         sorted
     }
 

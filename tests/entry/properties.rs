@@ -136,6 +136,16 @@ proptest! {
     }
 
     #[test]
+    fn sorting_ids_respells_and_loses_none(texts in prop_oneof![vec("[0-9]{1,21}", 0..6), vec("[-+01a]{0,3}", 0..6)]) {
+        let mut ids = Ids::default();
+        texts.iter().for_each(|text| ids.push_parts([text]));
+        let (mut texts, mut sorted): (_, Vec<String>) = (texts, ids.sorted().iter().map(|id| id.to_text()).collect());
+        texts.sort();
+        sorted.sort();
+        prop_assert_eq!(sorted, texts);
+    }
+
+    #[test]
     fn a_damaged_envelope_has_an_expiry_only_if_it_is_json(at in 0..36usize, junk in r#"[-{}\[\]",:eE.9T]{0,3}"#) {
         let settings = "key = 'p:{id}'\nquery = ''\nttl = '1h'\nenvelope = { data = 'd', expiry = 'e', unit = 'millis' }";
         let layout = cacheopsd::internals::entry::Layout::new(&toml::from_str(settings).unwrap()).unwrap();

@@ -16,8 +16,8 @@ const TOP: usize = 100;
 const LINGER: Duration = Duration::from_millis(50);
 /// A window has up to this many times the ids of all those before it.
 const WINDOW_GROWTH: usize = 8;
-/// Larger windows gain little more, and this many batches take about a second.
-const MOST_BATCHES_IN_A_WINDOW: usize = 128;
+/// Larger windows gain little more, and this many batches take a second or two.
+const MOST_BATCHES_IN_A_WINDOW: usize = 256;
 
 /// What the cache can take now, in ids.
 #[derive(Clone, Copy)]
