@@ -94,7 +94,7 @@ pub fn gaps(daemon: &Daemon, cause: &str) -> f64 {
     daemon.metric("cacheopsd_follow_gaps", &[&format!("cause=\"{cause}\"")]).unwrap_or(0.0)
 }
 
-/// Waits until all that is committed now has had its first look, and every gap so far its sweep.
+/// Waits until all that is committed now has reached the cache, and every gap so far its sweep.
 #[track_caller]
 pub fn wait_until_current(project: &Project) {
     let now = cacheopsd::internals::duration::unix_millis();

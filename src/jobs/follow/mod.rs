@@ -1,17 +1,17 @@
 //! Follows the database's changes, so that no entry stays stale even when nobody invalidates it.
 //!
-//! The watch takes the ids of changed rows from a feed. At the *first look* it removes their entries, or
+//! The watch takes the ids of changed rows from a feed, and *mends* their entries: it removes them, or
 //! rebuilds those that must stay present. A reader may just then write back the old row, so after `settle`
-//! comes a *second look*. Where the feed has a gap, the watch calls for a pass. A pass *sweeps*: it compares
-//! every entry with its row, or lets those that cannot be compared expire soon.
+//! comes a *recheck*, which mends them again. Where the feed has a gap, the watch calls for a pass. A pass
+//! *sweeps*: it compares every entry with its row, or lets those that cannot be compared expire soon.
 
 mod books;
 mod filters;
 mod kept;
 mod mender;
+mod rechecks;
 mod record;
 pub mod report;
-mod second_looks;
 mod settings;
 mod sweep;
 mod watch;

@@ -19,7 +19,7 @@ const BETWEEN_SWEEPS: Backoff =
 #[serde(default)]
 pub(super) struct Record {
     digest: u64,
-    /// All changes before it have had both looks, or are covered by `owed`.
+    /// All changes before it have had their recheck, or are covered by `owed`.
     pub position: Option<Position>,
     pub changes: u64,
     pub invalidated: u64,

@@ -1,4 +1,4 @@
-//! Between passes: the first looks, the second looks, and the bookkeeping, each in a loop of its own.
+//! Between passes: following the feed, the rechecks and the bookkeeping, each in a loop of its own.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::books::Books;
 use super::filters::Filters;
 use super::mender::{Care, Mended, Mender};
-use super::second_looks::{Look, SecondLooks};
+use super::rechecks::{Recheck, Rechecks};
 use super::settings::Follow;
 use crate::backoff::Backoff;
 use crate::changes::{Changes, Feed, Gap, Position, Way};
@@ -25,7 +25,7 @@ const TRIES_AT_A_POSITION: u32 = 5;
 const LISTS_EVERY: Duration = Duration::from_secs(5);
 /// More changes than this within a second are a burst.
 const CALM_CHANGES: usize = 100;
-/// A first look at more ids than this removes without comparing, so as to keep up.
+/// When more ids than this arrive at once, their entries are removed without comparing, so as to keep up.
 const MOST_COMPARED: usize = 100;
 const TRIES_FOR_CONTENDED: u32 = 5;
 
@@ -34,14 +34,14 @@ struct Watcher<'a> {
     watch: &'a Watch,
     mender: Mender<'a>,
     filters: Filters<'a>,
-    second_looks: SecondLooks,
+    rechecks: Rechecks,
     books: Books<'a>,
 }
 
 pub(super) async fn run(job: &Follow, watch: &Watch) -> Result<(), JobError> {
     let books = Books::open(job, watch).await;
     let (mender, filters) = (Mender::new(job, &watch.services), Filters::new(job, watch));
-    let watcher = Watcher { job, watch, mender, filters, second_looks: SecondLooks::default(), books };
+    let watcher = Watcher { job, watch, mender, filters, rechecks: Rechecks::default(), books };
     let lists = async {
         let mut ticks = beats(LISTS_EVERY);
         loop {
@@ -51,8 +51,8 @@ pub(super) async fn run(job: &Follow, watch: &Watch) -> Result<(), JobError> {
     };
     let all = async {
         tokio::join!(
-            watcher.look_first(),
-            watcher.look_again(),
+            watcher.keep_following(),
+            watcher.recheck(),
             watcher.books.keep(),
             watcher.mender.refill(),
             lists
@@ -67,7 +67,7 @@ impl Watcher<'_> {
         self.job.cache.layout.settings().settle.0
     }
 
-    async fn look_first(&self) {
+    async fn keep_following(&self) {
         let (mut position, mut failures) = (self.books.stored(), 0);
         loop {
             let (opened, had) = (Instant::now(), position.clone());
@@ -118,16 +118,16 @@ impl Watcher<'_> {
             self.books.stored().iter().for_each(|stored| feed.confirm(stored));
             if !ids.is_empty() || (reached.is_some() && reached != *position) {
                 *position = reached.clone().or(position.take());
-                self.second_looks
-                    .add(Look { ids, is_burst: care.is_burst, position: reached }, self.settle())
+                self.rechecks
+                    .add(Recheck { ids, is_burst: care.is_burst, position: reached }, self.settle())
                     .await;
             }
         }
     }
 
-    async fn look_again(&self) {
+    async fn recheck(&self) {
         loop {
-            let Look { mut ids, is_burst, position } = self.second_looks.next().await;
+            let Recheck { mut ids, is_burst, position } = self.rechecks.next().await;
             for tries in 0..TRIES_FOR_CONTENDED {
                 if tries > 0 && !ids.is_empty() {
                     sleep(RETRIES.wait(tries - 1)).await;
