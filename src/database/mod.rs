@@ -19,6 +19,7 @@ mod server;
 mod settings;
 mod sql;
 mod transactions;
+mod tunnel;
 
 pub use error::{Cause, DatabaseError};
 pub use handle::Database;

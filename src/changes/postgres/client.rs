@@ -1,27 +1,18 @@
 //! A replication connection.
 //!
 //! The client library's own TLS would bring a second crypto library and ignore the system's authorities.
-//! So we make the TLS connection, and the library reaches it through a *tunnel*: a Unix socket in a private
-//! folder, which takes one connection and is then removed.
+//! So it reaches a server that has TLS through a tunnel of ours.
 
-use std::fs::Permissions;
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::time::Duration;
 
-use pgwire_replication::protocol::framing::write_ssl_request;
 use pgwire_replication::{
     Lsn, PgWireError, QueryRow, ReplicationClient, ReplicationConfig, ReplicationEvent,
 };
-use tokio::io::{AsyncReadExt, copy_bidirectional_with_sizes};
-use tokio::net::{TcpStream, UnixListener};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::server::unexpected;
-use crate::database::{Cause, Database, Engine, Login, TlsMode, text_literal};
-use crate::store::{Tls, Trust};
+use crate::database::{Cause, Database, Engine, text_literal};
 use crate::text::printable;
 
 pub(super) const APPLICATION_NAME: &str = "cacheopsd";
@@ -35,11 +26,10 @@ const LONGEST_COMMAND: Duration = Duration::from_secs(600);
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 /// Each may be a whole row.
 const EVENTS_AHEAD: usize = 256;
-const TUNNEL_BYTES: usize = 64 * 1024;
 
 pub(super) struct Client {
     inner: ReplicationClient,
-    _tunnel: Option<AbortOnDropHandle<io::Result<(u64, u64)>>>,
+    _tunnel: Option<AbortOnDropHandle<()>>,
 }
 
 impl Client {
@@ -47,11 +37,7 @@ impl Client {
         let login = database.login().ok_or_else(unexpected)?;
         let zone = text_literal(Engine::Postgres, &database.ask("SHOW TimeZone").await?.concat());
         let connect = async {
-            let (host, tunnel) = match (&login.socket, login.tls) {
-                (Some(folder), _) => (folder.to_string_lossy().into_owned(), None),
-                (None, TlsMode::Off) => (login.address.clone(), None),
-                (None, _) => tunnel(&login).await?,
-            };
+            let (host, tunnel) = login.postgres_host().await?;
             let name = login.database.as_ref().unwrap_or(&login.user);
             let mut config = ReplicationConfig::new(
                 host,
@@ -122,55 +108,6 @@ impl Drop for Client {
     fn drop(&mut self) {
         self.inner.abort();
     }
-}
-
-/// The host to give the library, and the tunnel unless the server has no TLS and need not.
-async fn tunnel(login: &Login) -> Result<(String, Option<AbortOnDropHandle<io::Result<(u64, u64)>>>), Cause> {
-    let unreachable = |error: io::Error| Cause::Unreachable(error.to_string());
-    let mut tcp = TcpStream::connect((&*login.address, login.port)).await.map_err(unreachable)?;
-    tcp.set_nodelay(true).map_err(unreachable)?;
-    write_ssl_request(&mut tcp).await.map_err(cause)?;
-    match tcp.read_u8().await.map_err(unreachable)? {
-        b'S' => {}
-        _ if login.tls == TlsMode::IfOffered => return Ok((login.address.clone(), None)),
-        _ => return Err(Cause::Tls("the server does not offer it".into())),
-    }
-    let mut server =
-        tls(login)?.connect(&login.host, tcp).await.map_err(|error| Cause::Tls(error.to_string()))?;
-    let listen = || {
-        let folder = tempfile::Builder::new()
-            .prefix("cacheopsd-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()?;
-        Ok((UnixListener::bind(folder.path().join(format!(".s.PGSQL.{}", login.port)))?, folder))
-    };
-    let (listener, folder) = listen()
-        .map_err(|error: io::Error| Cause::Tls(format!("no socket in the temporary folder: {error}")))?;
-    let host = folder.path().to_string_lossy().into_owned();
-    let relay = tokio::spawn(async move {
-        let (mut library, _) = listener.accept().await?;
-        drop((listener, folder));
-        copy_bidirectional_with_sizes(&mut library, &mut server, TUNNEL_BYTES, TUNNEL_BYTES).await
-    });
-    Ok((host, Some(AbortOnDropHandle::new(relay))))
-}
-
-fn tls(login: &Login) -> Result<Tls, Cause> {
-    let read =
-        |file: &Path| std::fs::read(file).map_err(|error| Cause::Tls(format!("{}: {error}", file.display())));
-    let authority = login.authority.as_deref().map(read).transpose()?;
-    let client = login
-        .client
-        .as_ref()
-        .map(|(certificate, key)| Ok::<_, Cause>((read(certificate)?, read(key)?)))
-        .transpose()?;
-    let trust = match &authority {
-        _ if login.tls < TlsMode::CheckAuthority => Trust::Anyone,
-        Some(pem) if login.tls == TlsMode::CheckAuthority => Trust::NamedForAnyHost(pem),
-        Some(pem) => Trust::Named(pem),
-        None => Trust::System,
-    };
-    Tls::new(trust, client, None).map_err(|why| Cause::Tls(why.into()))
 }
 
 fn cause(error: PgWireError) -> Cause {
