@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::batch::{Batch, Commit};
 use super::lookup::Lookup;
@@ -65,6 +65,15 @@ pub(super) trait Sight: Sized + Send {
     fn ask(database: &Database, commits: &[Commit]) -> impl Future<Output = Result<Self, Cause>> + Send;
 
     fn shows(&self, commits: &[Commit]) -> bool;
+}
+
+/// A client library's work, under a time limit. `cause` translates its errors.
+pub(super) async fn within<T, E>(
+    limit: Duration,
+    cause: fn(E) -> Cause,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, Cause> {
+    timeout(limit, work).await.map_err(|_| Cause::Silent(limit))?.map_err(cause)
 }
 
 pub(super) async fn follow<L: Log>(

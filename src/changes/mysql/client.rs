@@ -13,6 +13,7 @@ use mysql_async::{
 };
 use rustls::RootCertStore;
 
+use crate::changes::log::within;
 use crate::database::{Cause, Database, Login, TlsMode};
 use crate::text::printable;
 
@@ -110,7 +111,10 @@ pub(super) async fn status(connection: &mut Conn) -> Result<Status, Cause> {
             ignored_schemas: text(3).unwrap_or_default(),
         })
     };
-    within(PATIENCE, ask).await?.and_then(status).ok_or(Cause::Refused("the server keeps no binlog".into()))
+    within(PATIENCE, cause, ask)
+        .await?
+        .and_then(status)
+        .ok_or(Cause::Refused("the server keeps no binlog".into()))
 }
 
 pub(super) async fn connect(database: &Database) -> Result<Conn, Cause> {
@@ -135,7 +139,7 @@ pub(super) async fn connect(database: &Database) -> Result<Conn, Cause> {
             connected => connected,
         }
     };
-    within(login.connect_timeout, connect).await
+    within(login.connect_timeout, cause, connect).await
 }
 
 fn tls(login: &Login) -> SslOpts {
@@ -195,7 +199,7 @@ pub(super) async fn read_from(
             }
         }
     };
-    within(PATIENCE, open).await
+    within(PATIENCE, cause, open).await
 }
 
 pub(super) async fn receive(binlog: &mut BinlogStream) -> Result<Event, Cause> {
@@ -204,10 +208,6 @@ pub(super) async fn receive(binlog: &mut BinlogStream) -> Result<Event, Cause> {
         .await
         .ok_or_else(|| Cause::Unreachable("the server ended the binlog".into()))?
         .map_err(cause)
-}
-
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Cause> {
-    tokio::time::timeout(limit, work).await.map_err(|_| Cause::Silent(limit))?.map_err(cause)
 }
 
 fn cause(error: Error) -> Cause {

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::server::unexpected;
+use crate::changes::log::within;
 use crate::database::{Cause, Database, Engine, text_literal};
 use crate::text::printable;
 
@@ -23,6 +24,7 @@ const SESSION: &str = "SET DateStyle = ISO; SET bytea_output = hex; SET extra_fl
     SET statement_timeout = 0; SET lock_timeout = 0; SET wal_sender_timeout = '30s'";
 /// Making a slot waits for the transactions that are writing.
 const LONGEST_COMMAND: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(15);
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 /// Each may be a whole row.
 const EVENTS_AHEAD: usize = 256;
@@ -63,15 +65,12 @@ impl Client {
     }
 
     pub async fn run(&mut self, command: &str) -> Result<Vec<QueryRow>, Cause> {
-        timeout(LONGEST_COMMAND, self.inner.simple_query(command))
-            .await
-            .map_err(|_| Cause::Silent(LONGEST_COMMAND))?
-            .map_err(cause)
+        within(LONGEST_COMMAND, cause, self.inner.simple_query(command)).await
     }
 
     /// The cluster and its timeline, which a promotion changes.
     pub async fn server(&mut self) -> Result<String, Cause> {
-        let system = self.inner.identify_system().await.map_err(cause)?;
+        let system = within(PATIENCE, cause, self.inner.identify_system()).await?;
         Ok(format!("{}/{}", system.system_id, system.timeline))
     }
 
@@ -87,7 +86,7 @@ impl Client {
     /// From the place that the slot last had confirmed.
     pub async fn start(&mut self) -> Result<(), Cause> {
         self.inner.start().await.map_err(cause)?;
-        self.inner.wait_started().await.map_err(cause)
+        within(PATIENCE, cause, self.inner.wait_started()).await
     }
 
     pub async fn receive(&mut self) -> Result<ReplicationEvent, Cause> {

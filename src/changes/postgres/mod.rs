@@ -33,6 +33,9 @@ use crate::database::{Cause, Database};
 const SURVEYS_PER_CATALOG: u64 = 3;
 /// Nothing bounds the log that a temporary slot keeps, so one that stays this far behind is given up.
 const LONGEST_BEHIND: Duration = Duration::from_secs(300);
+/// A server can be silent for minutes while it decodes. But if so many surveys find that it has sent what
+/// has not arrived, the connection hangs.
+const MOST_SURVEYS_UNHEARD: u32 = 5;
 /// The server takes a moment to notice that the slot's last reader has gone.
 const TRIES_FOR_THE_SLOT: usize = 10;
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
@@ -52,6 +55,8 @@ pub(super) struct Stream {
     /// The transaction whose changes are arriving.
     xid: Option<u32>,
     lsn: u64,
+    /// See [`MOST_SURVEYS_UNHEARD`].
+    surveys_unheard: u32,
     confirmed_lsn: Arc<AtomicU64>,
 }
 
@@ -111,6 +116,7 @@ impl Stream {
             decoder,
             xid: None,
             lsn,
+            surveys_unheard: 0,
             confirmed_lsn,
         };
         Ok((stream, resumed.err()))
@@ -153,6 +159,7 @@ impl Log for Stream {
     }
 
     async fn decode(&mut self, event: ReplicationEvent, batch: &mut Batch) -> Result<(), Cause> {
+        self.surveys_unheard = 0;
         match event {
             ReplicationEvent::Begin { xid, .. } => self.xid = Some(xid),
             ReplicationEvent::Commit { end_lsn, .. } => {
@@ -197,8 +204,14 @@ impl Log for Stream {
     ) -> Result<Option<u64>, Cause> {
         refuse_obstacles(&advice::of_server(&server))?;
         let is_lasting = self.slot == self.lasting_slot;
-        let reason = if !server.slot(&self.slot).is_some_and(|slot| slot.is_active) {
+        let ours = server.slot(&self.slot).filter(|slot| slot.is_active);
+        // Nothing is read while the batch is full.
+        self.surveys_unheard +=
+            u32::from(ours.is_some_and(|slot| slot.has_sent_all) && !behind.is_zero() && !batch.is_full());
+        let reason = if ours.is_none() {
             Some("the server that answers queries does not have our replication connection")
+        } else if self.surveys_unheard >= MOST_SURVEYS_UNHEARD {
+            Some("what the server sends on our replication connection does not arrive")
         } else if is_lasting && !server.bounds_slots {
             Some("max_slot_wal_keep_size no longer bounds our slot")
         } else if !is_lasting && server.slot(&self.lasting_slot).is_some_and(|slot| !slot.is_active) {
@@ -239,12 +252,7 @@ mod tests {
     #[test]
     fn it_resumes_only_where_the_slot_has_all_that_follows_our_position() {
         let stored = || Some(Position::Postgres { server: "a/1".into(), catalog: 7, lsn: 100 });
-        let slot = |confirmed, is_lost| Slot {
-            name: String::new(),
-            is_active: false,
-            is_lost,
-            confirmed: Some(confirmed),
-        };
+        let slot = |confirmed, is_lost| Slot { is_lost, confirmed: Some(confirmed), ..Slot::default() };
         assert_eq!(resume(stored(), "a/1", 7, Some(&slot(90, false))), Ok(100));
         assert_eq!(resume(None, "a/1", 7, Some(&slot(90, false))), Err(Gap::Start));
         assert_eq!(resume(stored(), "a/2", 7, Some(&slot(90, false))), Err(Gap::Failover));

@@ -13,6 +13,7 @@ const QUESTION: &str = "SELECT json_build_object(\
     'bounds_slots', coalesce(current_setting('max_slot_wal_keep_size', true), '-1') <> '-1', \
     'most_slots', current_setting('max_replication_slots')::int, \
     'slots', ARRAY(SELECT json_build_object('name', slot_name, 'is_active', active, 'confirmed', confirmed_flush_lsn - '0/0', \
+        'has_sent_all', active AND EXISTS (SELECT FROM pg_stat_get_activity(active_pid) WHERE wait_event_type = 'Client'), \
         'is_lost', coalesce(to_jsonb(s) ->> 'wal_status' = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, false)) \
         FROM pg_replication_slots s))";
 
@@ -29,10 +30,12 @@ pub(in crate::changes) struct Server {
     pub slots: Vec<Slot>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub(in crate::changes) struct Slot {
     pub name: String,
     pub is_active: bool,
+    /// Its sender is waiting, for more log or for room in the connection.
+    pub has_sent_all: bool,
     pub is_lost: bool,
     pub confirmed: Option<u64>,
 }
