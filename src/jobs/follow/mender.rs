@@ -17,6 +17,8 @@ use crate::runner::Services;
 /// A removal is never wrong, so it does not wait longer than this to learn whether it is needed.
 const TIME_TO_COMPARE: Duration = Duration::from_millis(250);
 const TIME_TO_REBUILD: Duration = Duration::from_secs(5);
+/// An entry is *contended* if the application changed it, or held its lock, while we were rebuilding it.
+pub(super) const TRIES_FOR_CONTENDED: u32 = 5;
 const IDS_IN_A_REFILL: usize = 200;
 const OPAQUE: &str = "their values cannot be compared or rebuilt; run verify to see why";
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
-use super::mender::{Mended, Mender};
+use super::mender::{Mended, Mender, TRIES_FOR_CONTENDED};
 use super::record::{Record, Swept};
 use super::report::{FollowReport, Sweep};
 use super::settings::Follow;
@@ -15,7 +15,6 @@ use crate::format::count;
 use crate::ids::Source;
 use crate::runner::{Ended, JobError, Pass};
 
-const TRIES_FOR_CONTENDED: usize = 5;
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 
 struct Sweeper<'a> {

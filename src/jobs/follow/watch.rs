@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::books::Books;
 use super::filters::Filters;
-use super::mender::{Care, Mended, Mender};
+use super::mender::{Care, Mended, Mender, TRIES_FOR_CONTENDED};
 use super::rechecks::{Recheck, Rechecks};
 use super::settings::Follow;
 use crate::backoff::Backoff;
@@ -27,7 +27,6 @@ const LISTS_EVERY: Duration = Duration::from_secs(5);
 const CALM_CHANGES: usize = 100;
 /// When more ids than this arrive at once, their entries are removed without comparing, so as to keep up.
 const MOST_COMPARED: usize = 100;
-const TRIES_FOR_CONTENDED: u32 = 5;
 
 struct Watcher<'a> {
     job: &'a Follow,
