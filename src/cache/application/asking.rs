@@ -152,6 +152,8 @@ impl UrlSession {
                 },
             }
         }
+        // Before the turn comes, so that no round trip stands between two batches' requests.
+        self.announce(&wanted).await;
         if self.stop.run_until_cancelled(turn.wait()).await.is_some() {
             lock(&self.books).proof.note_present(before.iter().filter(|it| !it.is_vacant).count());
             self.ask_for_all(wanted, looked, turn, &mut outcomes).await;
@@ -175,7 +177,6 @@ impl UrlSession {
         let mut settled = Vec::new();
         let admit_each = async {
             let (_turn, sender, mut looked) = (turn, sender, looked);
-            self.announce(&wanted).await;
             while let Some(next) = wanted.pop_front() {
                 if !self.has_room_for(&next).await? {
                     settled.push((next.place, Outcome::NoRoom));
