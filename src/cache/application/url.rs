@@ -29,6 +29,10 @@ impl UrlTemplate {
         if !template.uses_every_part() {
             return Err("needs every placeholder of `key`, or different ids would share a URL".into());
         }
+        // A URL's parser drops tabs and line breaks, so it would not see the slashes where we count them.
+        if text.trim().contains(char::is_control) {
+            return Err("must be one line, with no tab".into());
+        }
         let mut sample = Vec::new();
         let (mut is_in_origin, mut ends_an_escape) = (false, false);
         template.write_with(&mut sample, |_, before| {
@@ -114,6 +118,7 @@ mod tests {
             "http://shop.test:{id}/",
             "http://shop.test{id}",
             "http:///{id}",
+            "http://\t/{id}",
             "{id}",
             "shop.test/a/b/{id}",
             "ftp://shop.test/{id}",
@@ -160,6 +165,16 @@ mod tests {
                 prop_assert_eq!(url.path_segments().unwrap().map(decode).collect::<Vec<_>>(), ["p", &id, "view"]);
                 let values: Vec<String> = url.query_pairs().map(|(_, value)| value.into_owned()).collect();
                 prop_assert_eq!(values, [&id, "1"]);
+            }
+        }
+
+        #[test]
+        fn whatever_template_is_accepted_no_id_changes_its_origin(
+            text in "https?:(//|/|\\\\|\t|\n| ){1,3}(h|[./\\\\?#@:%\t ]|\\{id\\}){0,4}\\{id\\}(h|[./?#@:]){0,2}",
+            id in "[a1.@:]{1,3}",
+        ) {
+            if let Ok(template) = template(&text) && let Ok(url) = template.of(Id::from(id).as_ref()) {
+                prop_assert_eq!(url.origin().ascii_serialization(), template.origin());
             }
         }
     }
