@@ -41,3 +41,23 @@ impl<'a> Bytes<'a> {
         self.byte().map(|_| text)
     }
 }
+
+/// For tests of the decoders: the messages with some bytes overwritten, and some ends cut off.
+#[cfg(test)]
+pub(super) fn damaged(messages: Vec<Vec<u8>>) -> impl proptest::strategy::Strategy<Value = Vec<Vec<u8>>> {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    let byte = prop_oneof![3 => any::<u8>().prop_map(Some), 3 => (0..20u8).prop_map(Some), 3 => (245..=255u8).prop_map(Some), 1 => Just(None)];
+    proptest::collection::vec((any::<Index>(), any::<Index>(), byte), 1..6).prop_map(move |edits| {
+        let mut messages = messages.clone();
+        for (which, at, byte) in edits {
+            let message = which.get_mut(&mut messages);
+            match (at.index(message.len()), byte) {
+                (at, Some(byte)) => message[at] = byte,
+                (at, None) => message.truncate(at + 1),
+            }
+        }
+        messages
+    })
+}

@@ -111,6 +111,8 @@ impl Reply {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn fault(status: u16, name: &'static str, value: &str) -> String {
@@ -126,5 +128,23 @@ mod tests {
         let login = fault(302, "location", "https://me:hunter2@id.test/Login;s=hunter2?token=hunter2");
         assert!(login.contains("login page, id.test/Login;") && !login.contains("hunter2"), "{login}");
         assert!(fault(301, "location", "/products/1/").contains("redirects to /products/1/; none is"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_reply_gives_one_short_line_and_a_pause_that_ends(
+            status in 100..1000u16,
+            name in "location|age|retry-after|x-cache",
+            value in "([-.:/@?9e\t é]|inf|NaN|login|Sat, 02 Jan 9999 16:00:00 GMT){0,40}|[-.9e]{1,30}",
+            body: Vec<u8>,
+        ) {
+            let value = reqwest::header::HeaderValue::from_bytes(value.as_bytes()).unwrap();
+            let mut reply = Reply::of(status, &[(name.parse().unwrap(), value)].into_iter().collect());
+            reply.note_body(&body);
+            prop_assert!(reply.fault().is_none_or(|fault| fault.len() < 600 && !fault.contains(char::is_control)));
+            prop_assert!(reply.retry_after <= Some(Duration::from_secs(86_400)));
+        }
     }
 }

@@ -244,3 +244,70 @@ fn table_map(data: &[u8]) -> Option<TableMap<'_>> {
 fn is_named(table: &Followed, schema: &[u8], name: &[u8]) -> bool {
     table.name.as_bytes().eq_ignore_ascii_case(name) && table.schema.as_bytes().eq_ignore_ascii_case(schema)
 }
+
+#[cfg(test)]
+mod tests {
+    use mysql_async::binlog::BinlogVersion;
+    use mysql_async::binlog::events::FormatDescriptionEvent;
+    use proptest::prelude::*;
+
+    use super::super::catalog::{Spelling, Wanted};
+    use super::*;
+    use crate::changes::bytes::damaged;
+
+    /// Each event is its kind and its data. The table has a DECIMAL, an INT, a VARCHAR, a CHAR and a JSON.
+    fn log() -> Vec<Vec<u8>> {
+        let (table, all) = (b"\x07\0\0\0\0\0\0\0", b"\x05\x1f");
+        let row = |id: u8| [&b"\0\x80\x01"[..], &[id, 0, 0, 0], b"\x01a\x01b\x02\0\0\0{}"].concat();
+        let columns = b"\x05\xf6\x03\x0f\xfe\xf5\x07\x04\x02\x10\0\xfe\x10\x04";
+        vec![
+            [&[ROTATE][..], b"\x04\0\0\0\0\0\0\0binlog.000002"].concat(),
+            [&[GTID][..], &[1; 17], &[1, 0, 0, 0, 0, 0, 0, 0]].concat(),
+            [&[TABLE_MAP][..], table, b"\x04shop\0\x01p\0", columns].concat(),
+            [&[23][..], table, all, &row(1), &row(2)].concat(),
+            [&[31][..], table, b"\x02\0", all, b"\x1f", &row(3), &row(4)].concat(),
+            [&[39][..], table, b"\x02\0", all, b"\x1f", &row(5), b"\x01\0", &row(5)].concat(),
+            [&[QUERY][..], &[0; 8], b"\x04\0\0\0\0shop\0/* \xc4\xb0 */ TRUNCATE p"].concat(),
+        ]
+    }
+
+    fn decode_all(events: &[Vec<u8>]) -> Batch {
+        let wanted =
+            |index, spelling| Wanted { name: String::new(), index: Some(index), spelling: Some(spelling) };
+        let wanted = vec![wanted(1, Spelling::Signed), wanted(2, Spelling::Utf8)];
+        let table = Followed { schema: "shop".into(), name: "p".into(), column_count: 5, wanted };
+        let start = Coordinates { file: "binlog.000001".into(), offset: 4 };
+        let (mut decoder, mut batch) = (Decoder::new(vec![table], start, 0, false), Batch::new(1));
+        for (kind, data) in events.iter().filter_map(|event| event.split_first()) {
+            let size = (19 + data.len() as u32).to_le_bytes();
+            let bytes = [&[0; 4][..], &[*kind], &[0; 4], &size, &size, &[0; 2], data].concat();
+            // The library reads this one by itself.
+            if *kind != FORMAT_DESCRIPTION {
+                let event =
+                    Event::read(&FormatDescriptionEvent::new(BinlogVersion::Version4), &bytes[..]).unwrap();
+                decoder.needs_catalog(&event);
+                decoder.decode(&event, &mut batch);
+            }
+        }
+        batch
+    }
+
+    #[test]
+    fn each_kind_of_change_gives_its_ids() {
+        let batch = decode_all(&log());
+        let ids: Vec<String> = batch.keys[0].iter().map(|id| id.to_text()).collect();
+        assert_eq!(
+            (ids, batch.gap),
+            ((1..=5).map(|id| format!("[\"{id}\",\"a\"]")).collect(), Some(Gap::Truncate))
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_log_gives_no_more_rows_than_bytes(events in damaged(log())) {
+            prop_assert!(decode_all(&events).rows as usize <= events.concat().len());
+        }
+    }
+}

@@ -169,9 +169,43 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::changes::bytes::damaged;
+
+    /// A table's description, then its insert, update of the key, delete and truncation.
+    fn log() -> Vec<Vec<u8>> {
+        let row = |id: &str| format!("\0\x02ut\0\0\0\x01{id}");
+        let columns = "\0\x02\0note\0\0\0\0\x19\0\0\0\0\x01id\0\0\0\0\x14\0\0\0\0";
+        let messages = [
+            format!("R\0\0\0\x07public\0p\0d{columns}"),
+            format!("I\0\0\0\x07N{}", row("1")),
+            format!("U\0\0\0\x07K{}N{}", row("2"), row("3")),
+            format!("D\0\0\0\x07O{}", row("4")),
+            "T\0\0\0\x01\0\0\0\0\x07".to_owned(),
+        ];
+        messages.map(Vec::from).into()
+    }
+
+    fn decode_all(messages: &[Vec<u8>]) -> Batch {
+        let relation = serde_json::json!({
+            "oid": 7, "name": "p", "kind": "r", "file": 7, "is_logged": true, "is_published": true, "identity": ["id"],
+            "has_row_filter": false, "has_unpublished_columns": false, "columns": [],
+        });
+        let (wanted, relations) = (vec!["id".into()], vec![serde_json::from_value(relation).unwrap()]);
+        let table = super::super::catalog::Followed { name: "p".into(), wanted, relations };
+        let (catalog, mut decoder, mut batch) =
+            (Catalog { publication: None, tables: vec![table] }, Decoder::default(), Batch::new(1));
+        messages.iter().for_each(|message| _ = decoder.decode(message, &catalog, &mut batch));
+        batch
+    }
+
+    #[test]
+    fn each_kind_of_change_gives_its_ids() {
+        let batch = decode_all(&log());
+        assert_eq!((format!("{:?}", batch.keys[0]), batch.gap), ("[1, 2, 3, 4]".into(), Some(Gap::Truncate)));
+    }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn a_row_gives_its_id_and_one_that_is_cut_short_is_a_gap(id in "\\PC{0,9}", other: Vec<u8>, cut in 1..20usize) {
@@ -186,6 +220,11 @@ mod tests {
             };
             prop_assert_eq!(decoded(&message), (vec![id], None));
             prop_assert_eq!(decoded(&message[..message.len() - cut]), (vec![], Some(Gap::Undecodable)));
+        }
+
+        #[test]
+        fn a_damaged_log_gives_at_most_two_ids_for_each_message(messages in damaged(log())) {
+            prop_assert!(decode_all(&messages).keys[0].len() <= 2 * messages.len());
         }
     }
 }
