@@ -3,7 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cluster;
 mod daemon;
+mod https;
 mod pacing;
 mod queries;
 mod settings;
