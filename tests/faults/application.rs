@@ -14,10 +14,12 @@ use std::time::{Duration, Instant};
 
 use cacheopsd::internals::duration::unix_millis;
 use cacheopsd::internals::filter::{Format, Target};
-use redis::{Cmd, ConnectionLike, FromRedisValue, cmd};
+use redis::cmd;
 
+use crate::link::Link;
+use crate::site::Editor;
+use crate::support::Load;
 use crate::support::sql::{Session, Sql};
-use crate::support::{Load, wait_for};
 
 pub const PRODUCTS: u64 = 1000;
 pub const CACHES: [&str; 5] = ["product", "hash", "logical", "timed", "listed"];
@@ -47,12 +49,11 @@ pub struct Model {
     pub is_working: bool,
     pub inserts: u32,
     pub session: Session,
+    pub redis: Link,
     /// Ids whose `listed` entry it has seen since it last deleted it.
     seen: BTreeSet<u64>,
     next_id: u64,
-    url: String,
-    is_cluster: bool,
-    connection: Option<Box<dyn ConnectionLike + Send>>,
+    editor: Editor,
     random: fastrand::Rng,
 }
 
@@ -62,7 +63,7 @@ pub struct Application {
 }
 
 impl Application {
-    pub fn start(url: String, is_cluster: bool, sql: &Sql, seed: u64) -> Self {
+    pub fn start(redis: Link, editor: Editor, sql: &Sql, seed: u64) -> Self {
         let model = Arc::new(Mutex::new(Model {
             rows: (1..=PRODUCTS).map(|id| (id, id as i64 % 500)).collect(),
             rejected: Vec::new(),
@@ -74,9 +75,8 @@ impl Application {
             inserts: 0,
             session: sql.session(),
             next_id: PRODUCTS + 1,
-            url,
-            is_cluster,
-            connection: None,
+            redis,
+            editor,
             random: fastrand::Rng::with_seed(seed),
         }));
         let shared = model.clone();
@@ -103,8 +103,13 @@ impl Model {
             6 if self.inserts < MOST_INSERTS_A_ROUND => self.replace(id),
             _ => self.read(id),
         }
+        match self.random.u8(..50) {
+            0..4 => self.editor.edit(&self.session),
+            4 if self.inserts < MOST_INSERTS_A_ROUND => self.editor.replace(&self.session),
+            _ => {}
+        }
         let hot = cmd("GET").arg("product:1").take();
-        (0..4).for_each(|_| _ = self.attempt::<()>(&hot));
+        (0..4).for_each(|_| _ = self.redis.attempt::<()>(&hot));
     }
 
     fn one_of_first(&mut self, count: usize) -> u64 {
@@ -161,12 +166,12 @@ impl Model {
     fn invalidate(&mut self, id: u64) {
         self.seen.remove(&id);
         for cache in CACHES {
-            self.insist::<()>(cmd("DEL").arg(format!("{cache}:{id}")));
+            self.redis.insist::<()>(cmd("DEL").arg(format!("{cache}:{id}")));
         }
     }
 
     fn read_listed(&mut self, id: u64) {
-        match self.attempt::<bool>(cmd("EXISTS").arg(format!("listed:{id}"))) {
+        match self.redis.attempt::<bool>(cmd("EXISTS").arg(format!("listed:{id}"))) {
             Some(true) if self.expects_data => _ = self.seen.insert(id),
             Some(false) if self.seen.remove(&id) => self.vanished.push(id),
             _ => {}
@@ -178,41 +183,33 @@ impl Model {
         for position in Format::Guava.positions(id.to_string().as_bytes(), Format::Guava.size(FILTER)) {
             lookup.arg(("GET", "u1", position));
         }
-        if self.expects_data && self.attempt::<Vec<u8>>(&lookup).is_some_and(|bits| bits.contains(&0)) {
+        if self.expects_data && self.redis.attempt::<Vec<u8>>(&lookup).is_some_and(|bits| bits.contains(&0)) {
             self.rejected.push(id);
         }
         let key = format!("product:{id}");
-        if self.attempt::<Option<String>>(cmd("GET").arg(&key)) == Some(None) {
+        if self.redis.attempt::<Option<String>>(cmd("GET").arg(&key)) == Some(None) {
             let row =
                 self.session.query(&format!("SELECT row_to_json(products) FROM products WHERE id = {id}"));
-            self.attempt::<()>(cmd("SET").arg(&key).arg(&row[0][0]).arg(("EX", 86_400)));
+            self.redis.attempt::<()>(cmd("SET").arg(&key).arg(&row[0][0]).arg(("EX", 86_400)));
         }
         // A quarter of the products are enough to keep the refresh of `timed` busy.
         if id.is_multiple_of(4) {
             let (stock, deadline) = (self.rows[&id], self.deadline);
             let envelope =
                 serde_json::json!({ "data": { "id": id, "stock": stock }, "expiry": unix_millis() + 4000 });
-            self.attempt::<()>(
+            self.redis.attempt::<()>(
                 cmd("SET").arg(format!("timed:{id}")).arg(envelope.to_string()).arg(("NX", "EXAT", deadline)),
             );
             let fill = "if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('HSET', KEYS[1], unpack(ARGV)) redis.call('EXPIRE', KEYS[1], 86400) end";
-            self.attempt::<()>(cmd("EVAL").arg((fill, 1, format!("hash:{id}"), "id", id, "stock", stock)));
+            self.redis.attempt::<()>(cmd("EVAL").arg((
+                fill,
+                1,
+                format!("hash:{id}"),
+                "id",
+                id,
+                "stock",
+                stock,
+            )));
         }
-    }
-
-    fn attempt<T: FromRedisValue>(&mut self, command: &Cmd) -> Option<T> {
-        if self.connection.is_none() {
-            self.connection = Some(match self.is_cluster {
-                true => {
-                    Box::new(redis::cluster::ClusterClient::new([&*self.url]).ok()?.get_connection().ok()?)
-                }
-                false => Box::new(redis::Client::open(&*self.url).ok()?.get_connection().ok()?),
-            });
-        }
-        command.query(self.connection.as_deref_mut()?).inspect_err(|_| self.connection = None).ok()
-    }
-
-    pub fn insist<T: FromRedisValue>(&mut self, command: &Cmd) -> T {
-        wait_for("Redis to take the application's command", || self.attempt(command))
     }
 }

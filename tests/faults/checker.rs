@@ -1,4 +1,4 @@
-//! Holds the world to the first five promises, once a fault is over and the application has stopped.
+//! Holds the world to the promises, once a fault is over and the application has stopped.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,17 +10,22 @@ use serde_json::Value;
 
 use crate::application::{CACHES, FILTER, LISTED, Model, PRODUCTS, UNCHANGING};
 use crate::clock;
+use crate::site::{self, HOT, PROSE};
 use crate::support::sql::PASSWORD;
 use crate::support::{Daemon, PATIENCE, memory_of};
-use crate::world::{FOREIGN_KEYS, REDIS_PASSWORD, WEBHOOK_TOKEN, World};
+use crate::world::{FOREIGN_KEYS, REDIS_PASSWORD, SURVIVOR, WEBHOOK_TOKEN, World};
 
-/// The last is a part of every cached value.
-const SECRETS: [&str; 4] = [PASSWORD, REDIS_PASSWORD, WEBHOOK_TOKEN, "well-reviewed"];
+/// The last two are parts of cached values.
+const SECRETS: [&str; 6] = [PASSWORD, REDIS_PASSWORD, WEBHOOK_TOKEN, site::TOKEN, PROSE, "well-reviewed"];
+/// Of the products' ids, and of the articles' slugs.
+pub const FILTERS: [&str; 2] = ["bloom", "slugs"];
 
 /// A lost filter is back or open, and a deleted entry that must be present is back.
 const RECOVERY: Duration = Duration::from_secs(2);
 /// `settle`, and a second for the queries: the one that read the old row, and those that put it right.
 const SECOND_READ: Duration = Duration::from_secs(2);
+/// Gaps that keep coming get a sweep once a minute. The rest is for a takeover, and for the sweep itself.
+const LATEST_SWEEP_SECONDS: f64 = 90.0;
 /// Another daemon takes over from one that died. The journal is replayed well within this.
 pub const TAKEOVER: Duration = Duration::from_secs(7);
 
@@ -49,7 +54,7 @@ fn by(deadline: Duration, promise: u8, breach: &str, mut probe: impl FnMut() -> 
 
 /// For what is promised with no bound.
 #[track_caller]
-pub fn eventually(promise: u8, breach: &str, probe: impl FnMut() -> Result<(), String>) {
+pub fn in_the_end(promise: u8, breach: &str, probe: impl FnMut() -> Result<(), String>) {
     by(Duration::MAX, promise, breach, probe);
 }
 
@@ -58,18 +63,40 @@ fn at_work(world: &World) -> Duration {
     clock::now().max(world.takeover_ends)
 }
 
-/// To be called the moment that the filter is lost, or that Redis is back without it.
+/// To be called the moment that the filters are lost, or that Redis is back without them.
 pub fn check_lost_filter(world: &World, model: &mut Model) {
     by(at_work(world) + RECOVERY, 2, "a lost filter is neither back nor open in time:", || {
-        let bitmap = filter(model);
-        let rejected = model.rows.keys().filter(|id| !bitmap.contains(id.to_string().as_bytes())).count();
-        (rejected == 0).then_some(()).ok_or(format!("it rejects {rejected} rows"))
+        let products: Vec<String> = model.rows.keys().map(u64::to_string).collect();
+        passes_all(model, FILTERS[0], &products)?;
+        passes_all(model, FILTERS[1], &slugs(world))
     });
 }
 
-fn filter(model: &mut Model) -> Bitmap {
-    let bytes: Option<Vec<u8>> = model.insist(cmd("GET").arg("bloom"));
+fn filter(model: &mut Model, key: &str) -> Bitmap {
+    let bytes: Option<Vec<u8>> = model.redis.insist(cmd("GET").arg(key));
     Bitmap::from_bytes(Format::Guava, Format::Guava.size(FILTER), bytes.unwrap_or_default())
+}
+
+fn passes_all(model: &mut Model, key: &str, ids: &[String]) -> Result<(), String> {
+    let bitmap = filter(model, key);
+    let rejected = ids.iter().filter(|id| !bitmap.contains(id.as_bytes())).count();
+    (rejected == 0).then_some(()).ok_or(format!("{key} rejects {rejected} rows"))
+}
+
+fn slugs(world: &World) -> Vec<String> {
+    world.site.records().articles.keys().cloned().collect()
+}
+
+/// Once both hosts know the hot pages, only the daemons fill the front page. So from then on, its return
+/// shows that they still remember it.
+pub fn check_the_ranking(world: &World) {
+    in_the_end(1, "the hot pages are not remembered:", || {
+        world.projects.iter().try_for_each(|host| {
+            let ranking = host.run(&["ranking", "pages"]).text();
+            HOT.iter().all(|slug| ranking.lines().any(|line| line == *slug)).then_some(()).ok_or(ranking)
+        })
+    });
+    world.site.records().leaves_the_front_page = true;
 }
 
 /// If the daemons `were_interrupted`, second reads may have been left to the journal, and retries are
@@ -84,14 +111,20 @@ pub fn check(world: &mut World, were_interrupted: bool) {
         "promise 3 is broken: live rows lost their entries: {:?}",
         model.vanished
     );
+    model.redis.insist::<()>(cmd("DEL").arg(format!("page:{}", HOT[0])));
     let corrected = if were_interrupted { stopped + TAKEOVER } else { at_work + SECOND_READ };
     by(corrected, 1, "an entry stays stale:", || none_is_stale(world, &model));
-    let put_back = if were_interrupted { Duration::MAX } else { at_work + RECOVERY };
+    let unless_interrupted = |bound| if were_interrupted { Duration::MAX } else { at_work + bound };
+    by(unless_interrupted(SECOND_READ), 6, "a changed row's entry stays:", || all_are_followed(world));
+    by(unless_interrupted(RECOVERY), 2, "a new row stays rejected:", || {
+        passes_all(&mut model, FILTERS[1], &slugs(world))
+    });
+    let put_back = unless_interrupted(RECOVERY);
     // The list is a few seconds old, so its last ids may differ.
     by(put_back, 1, "a listed entry stays missing:", || has_first(world, &model, "listed", LISTED / 2));
 
-    eventually(2, "the filter is not rebuilt", || {
-        let (bitmap, next) = (filter(&mut model), model.rows.keys().last().unwrap() + 500);
+    in_the_end(2, "the filter is not rebuilt", || {
+        let (bitmap, next) = (filter(&mut model, FILTERS[0]), model.rows.keys().last().unwrap() + 500);
         let passes = |id: &u64| bitmap.contains(id.to_string().as_bytes());
         let is_real = (0..100).any(|n| !bitmap.contains(format!("absent {n}").as_bytes()));
         let state = (model.rows.keys().all(passes), is_real, passes(&next));
@@ -101,9 +134,11 @@ pub fn check(world: &mut World, were_interrupted: bool) {
     });
     model.expects_data = true;
     // Caches that nobody writes to would pass every other check.
-    eventually(1, "the jobs do not fill the caches:", || {
+    in_the_end(1, "the jobs do not fill the caches:", || {
         has_first(world, &model, "product", PRODUCTS as usize)?;
         has_first(world, &model, "hash", LISTED)?;
+        let front = format!("page:{}", HOT[0]);
+        world.servers.owner(&front).get(&front).ok_or(format!("there is no {front}"))?;
         has_first(world, &model, "logical", LISTED)?;
         let is_expired = |entry: &Entry| entry.value["expiry"].as_i64() < Some(unix_millis());
         let expired = entries(world, "timed").into_iter().find(is_expired);
@@ -119,18 +154,20 @@ pub fn check(world: &mut World, were_interrupted: bool) {
     let is_theirs = world.servers.owner(&key).get(&key).is_some_and(|entry| entry.ends_with(' '));
     assert!(is_theirs, "promise 1 is broken: the application's own entry was overwritten");
     check_for_harm(world);
-    eventually(4, "a job does not recover:", || {
+    in_the_end(4, "a job does not recover:", || {
         let status = world.projects[0].run(&["status", "--json"]).json();
         let jobs = status["jobs"].as_array().unwrap().iter();
-        jobs.filter(|job| job["last"]["outcome"] != "ok").try_for_each(|job| Err(job.to_string()))
+        let is_following = |job: &Value| job["kind"] != "follow" || job["watch"]["outcome"] == "ok";
+        jobs.filter(|job| job["last"]["outcome"] != "ok" || !is_following(job))
+            .try_for_each(|job| Err(job.to_string()))
     });
     check_for_leaks(world);
 }
 
 struct Entry {
     key: String,
-    id: u64,
-    /// Null for a null marker.
+    id: String,
+    /// Null for a null marker. A page is given as an object with its `version`.
     value: Value,
     expires_millis: Option<i64>,
 }
@@ -146,13 +183,18 @@ fn entries(world: &World, cache: &str) -> Vec<Entry> {
             if keys.is_empty() { Vec::new() } else { reads.query(&mut node.connection()).unwrap() };
         for (key, (reply, ttl)) in keys.into_iter().zip(replies) {
             let value = match reply {
-                redis::Value::BulkString(text) => serde_json::from_slice(&text).unwrap_or_default(),
+                redis::Value::BulkString(text) => match text.strip_prefix(PROSE.as_bytes()) {
+                    Some(version) => {
+                        serde_json::json!({ "version": serde_json::from_slice::<u64>(version).unwrap() })
+                    }
+                    None => serde_json::from_slice(&text).unwrap_or_default(),
+                },
                 fields => match redis::from_redis_value::<BTreeMap<String, i64>>(fields).unwrap() {
                     gone if gone.is_empty() => continue,
                     fields => serde_json::json!(fields),
                 },
             };
-            let id = key.rsplit(':').next().unwrap().parse().unwrap();
+            let id = key.rsplit(':').next().unwrap().to_owned();
             // -2 says that the key has gone since it was read.
             if ttl != -2 {
                 entries.push(Entry {
@@ -170,8 +212,10 @@ fn entries(world: &World, cache: &str) -> Vec<Entry> {
 fn none_is_stale(world: &World, model: &Model) -> Result<(), String> {
     let all = CACHES.into_iter().chain(["cacheops:copy"]).flat_map(|cache| entries(world, cache));
     for Entry { key, id, value, .. } in all {
-        let (cached, stored) =
-            (value.get("data").unwrap_or(&value)["stock"].as_i64(), model.rows.get(&id).copied());
+        let (cached, stored) = (
+            value.get("data").unwrap_or(&value)["stock"].as_i64(),
+            model.rows.get(&id.parse().unwrap()).copied(),
+        );
         if cached != stored {
             return Err(format!("{key} has {cached:?} where its row has {stored:?}"));
         }
@@ -179,13 +223,39 @@ fn none_is_stale(world: &World, model: &Model) -> Result<(), String> {
     Ok(())
 }
 
+/// After a gap an entry may be stale until the sweep, if the job says that one is owed.
+fn all_are_followed(world: &World) -> Result<(), String> {
+    let articles = world.site.records().articles.clone();
+    for cache in site::CACHES {
+        let stale = entries(world, cache).into_iter().find(|entry| {
+            let lives = entry.expires_millis.map_or(i64::MAX, |millis| (millis - unix_millis()) / 1000);
+            assert!(
+                lives <= site::TTL_SECONDS * 6 / 5,
+                "promise 3 is broken: {} has a longer TTL",
+                entry.key
+            );
+            entry.value["version"].as_u64().as_ref() != articles.get(&entry.id) || entry.value.is_null()
+        });
+        let Some(Entry { key, id, value, .. }) = stale else { continue };
+        let label = format!("job=\"{cache}\"");
+        let unswept = world.daemons[SURVIVOR].metric("cacheopsd_follow_unswept_seconds", &[&label]);
+        if !unswept.is_some_and(|seconds| seconds > 0.0 && seconds < LATEST_SWEEP_SECONDS) {
+            return Err(format!("{key} has {value} where its row has {:?}", articles.get(&id)));
+        }
+        println!("        {key} awaits a sweep that has been owed for {unswept:?} s");
+    }
+    Ok(())
+}
+
 fn has_first(world: &World, model: &Model, cache: &str, count: usize) -> Result<(), String> {
-    let present: Vec<u64> = entries(world, cache).iter().map(|entry| entry.id).collect();
+    let present: Vec<u64> = entries(world, cache).iter().map(|entry| entry.id.parse().unwrap()).collect();
     let missing = model.rows.keys().take(count).find(|id| !present.contains(id));
     missing.map_or(Ok(()), |id| Err(format!("there is no {cache}:{id}")))
 }
 
 fn check_for_harm(world: &World) {
+    let forbidden = world.site.records().forbidden.clone();
+    assert!(forbidden.is_empty(), "promise 3 is broken: the site got {forbidden:?}");
     let mut foreign = 0;
     for node in world.servers.primaries() {
         let mut connection = node.connection();
@@ -201,8 +271,9 @@ fn check_for_harm(world: &World) {
                 foreign += 1;
             } else {
                 let prefix = key.split(':').next().unwrap();
-                let is_ours = CACHES.contains(&prefix) || prefix == "cacheops";
-                assert!(is_ours || key == "bloom", "promise 3 is broken: {key} was written");
+                let is_ours =
+                    [&CACHES[..], &site::CACHES, &FILTERS, &["cacheops"]].concat().contains(&prefix);
+                assert!(is_ours, "promise 3 is broken: {key} was written");
             }
         }
     }

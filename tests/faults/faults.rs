@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use redis::cmd;
 
-use crate::checker::{TAKEOVER, check_lost_filter, eventually};
+use crate::checker::{FILTERS, TAKEOVER, check_lost_filter, in_the_end};
 use crate::clock;
-use crate::support::{Mood, Signal, slot_of, wait_until};
+use crate::site::HOT;
+use crate::support::{Load, Mood, Signal, slot_of, wait_until};
 use crate::world::{SURVIVOR, Servers, World};
 
 const VICTIM: usize = 1 - SURVIVOR;
@@ -39,6 +40,7 @@ pub enum Fault {
     ClockJump,
     ReceiverRefuses,
     ReceiverHangs,
+    SiteOverloaded,
 }
 use Fault::*;
 
@@ -54,6 +56,7 @@ impl Fault {
             OutOfMemory,
             EvictOurKeys,
             ScriptFlush,
+            SiteOverloaded,
         ];
         let particular: &[Self] = if is_cluster {
             &[Failover, Reshard]
@@ -76,7 +79,7 @@ impl Fault {
 
     /// Whether it can keep a daemon from making a second read when that is due.
     pub fn interrupts_the_daemons(self) -> bool {
-        !matches!(self, Nothing | ScriptFlush | BrokenStateFolder)
+        !matches!(self, Nothing | ScriptFlush | BrokenStateFolder | SiteOverloaded)
     }
 
     pub fn has_tight_bounds(self) -> bool {
@@ -129,6 +132,12 @@ impl Fault {
             Kill => {
                 // With the other one frozen, it is the victim that writes.
                 world.daemons[SURVIVOR].signal(Signal::STOP);
+                // So that it has a large batch to write, however slowly the application invalidates.
+                let mut redis = world.application.hold().redis.another();
+                let _evictions = Load::repeat(A_WHILE, move || {
+                    (600..1000)
+                        .for_each(|id| _ = redis.attempt::<()>(cmd("DEL").arg(format!("product:{id}"))));
+                });
                 world.wait_for_journal(VICTIM);
                 sleep(A_WHILE / 10);
                 world.application.hold().is_working = false;
@@ -154,8 +163,8 @@ impl Fault {
             }
             LoseFilterAndDatabase => {
                 let mut application = world.application.hold();
-                application.session.execute("BEGIN; LOCK TABLE products");
-                application.insist::<()>(cmd("DEL").arg("bloom"));
+                application.session.execute("BEGIN; LOCK TABLE products, articles");
+                FILTERS.iter().for_each(|key| application.redis.insist(cmd("DEL").arg(key)));
                 check_lost_filter(world, &mut application);
                 application.session.execute("COMMIT");
             }
@@ -180,7 +189,9 @@ impl Fault {
             }
             LockWait => {
                 let application = world.application.hold();
-                application.session.execute("BEGIN; LOCK TABLE products; SELECT pg_sleep(6); COMMIT");
+                application
+                    .session
+                    .execute("BEGIN; LOCK TABLE products, articles; SELECT pg_sleep(6); COMMIT");
             }
             CutConnections | HangConnections => {
                 let Servers::One(_, redis_proxy) = &world.servers else { unreachable!() };
@@ -222,6 +233,7 @@ impl Fault {
                     sleep(A_WHILE * 2);
                 }
             }
+            SiteOverloaded => overload_the_site(world),
             ReceiverRefuses => raise_an_alert_nobody_hears(world, Mood::Refusing),
             ReceiverHangs => raise_an_alert_nobody_hears(world, Mood::Hanging),
         }
@@ -241,9 +253,16 @@ fn rearrange(world: &mut World, fault: Fault) {
         });
         return cluster.fail_over_to(replica);
     }
-    let products: Vec<String> = (0..5).map(|_| format!("product:{}", world.random.u64(1..1000))).collect();
-    let keys =
-        ["bloom", "product:1", "cacheops:state", "cacheops:journal:product", "cacheops:lease:pass:warmup"];
+    let products: Vec<String> = (0..3).map(|_| format!("product:{}", world.random.u64(1..1000))).collect();
+    let keys = [
+        "bloom",
+        "slugs",
+        "page:front",
+        "product:1",
+        "cacheops:state",
+        "cacheops:journal:product",
+        "cacheops:lease:pass:warmup",
+    ];
     for slot in keys.into_iter().chain(products.iter().map(String::as_str)).map(slot_of) {
         let source = cluster.index_of_slot(slot);
         let target =
@@ -252,6 +271,23 @@ fn rearrange(world: &mut World, fault: Fault) {
         sleep(A_WHILE / 5);
         cluster.finish_moving_slot(slot, *target);
     }
+}
+
+/// It asks for a pause, after which it may get only the requests that were on their way.
+fn overload_the_site(world: &mut World) {
+    let pause = 2 * A_WHILE;
+    world.site.records().retry_after = Some(pause.as_secs());
+    world.application.hold().redis.insist::<()>(cmd("DEL").arg(format!("page:{}", HOT[0])));
+    in_the_end(1, "a hot page is not asked for", || {
+        world.site.records().refused.first().map(drop).ok_or(String::new())
+    });
+    sleep(pause - A_WHILE / 3);
+    let mut records = world.site.records();
+    let (refused, _) = (std::mem::take(&mut records.refused), records.retry_after.take());
+    let in_the_pause = refused.iter().filter(|at| (pause / 5..pause).contains(&(**at - refused[0]))).count();
+    drop(records);
+    // The other daemon has not been told.
+    assert!(in_the_pause <= 1, "promise 3 is broken: {in_the_pause} requests came during Retry-After");
 }
 
 /// The job `switch` fails and recovers while the receiver is out, and a daemon dies on top of that.
@@ -276,7 +312,7 @@ fn raise_an_alert_nobody_hears(world: &mut World, mood: Mood) {
     world.inbox.set_mood(mood);
     let before = told(world);
     world.sql.execute("ALTER TABLE switch RENAME TO hidden");
-    eventually(4, "a failing job raises no alert", || {
+    in_the_end(4, "a failing job raises no alert", || {
         switch_is(world, "firing").then_some(()).ok_or(String::new())
     });
     sleep(A_WHILE);
@@ -284,5 +320,5 @@ fn raise_an_alert_nobody_hears(world: &mut World, mood: Mood) {
     wait_until("the job to recover", || switch_is(world, "ok"));
     world.replace_daemon(VICTIM);
     world.inbox.set_mood(Mood::Accepting);
-    eventually(4, "an alert was lost", || (told(world) > before).then_some(()).ok_or(String::new()));
+    in_the_end(4, "an alert was lost", || (told(world) > before).then_some(()).ok_or(String::new()));
 }

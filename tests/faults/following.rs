@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use redis::{Commands, Connection};
 use serde_json::{Value, json};
 
-use crate::checker::eventually;
+use crate::checker::in_the_end;
 use crate::rig::{CHANGED, TABLES, server, wait_until_current};
 use crate::support::sql::{Engine, Session, Sql, postgres_tool};
 use crate::support::{Daemon, Project, Proxy, Redis, Signal, shop, wait_until};
@@ -23,7 +23,7 @@ const CONTENDED: u64 = 5;
 const READERS: usize = 6;
 const A_WHILE: Duration = Duration::from_millis(700);
 /// Well inside `settle`. The promise does not hold for a slower reader, so that one takes its entry back.
-const PROMPT_READER: Duration = Duration::from_millis(500);
+pub const PROMPT_READER: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -68,7 +68,7 @@ fn endure(engine: Engine, settings: &[&str], job: &str) {
     for fault in [Fault::Nothing, Fault::Kill, Fault::Freeze, Fault::DatabaseRestart, Fault::Failover] {
         println!("{engine:?}: {fault:?}");
         world.strike(fault);
-        eventually(PROMISE, "an entry stays stale", || world.compare());
+        in_the_end(PROMISE, "an entry stays stale", || world.compare());
         wait_until_current(&world.projects[0]);
     }
 }
@@ -97,7 +97,7 @@ impl World {
             }
             Fault::Freeze => {
                 self.work_while(|| self.daemons[follower].signal(Signal::STOP));
-                eventually(PROMISE, "nobody takes over from a frozen follower", || self.compare());
+                in_the_end(PROMISE, "nobody takes over from a frozen follower", || self.compare());
                 self.work_while(|| self.daemons[follower].signal(Signal::CONT));
             }
             Fault::DatabaseRestart => {

@@ -1,4 +1,4 @@
-//! The promises under faults: an application at work, two daemons with every job, and a checker.
+//! The promises under faults: an application and a site at work, two daemons with every job, and a checker.
 //!
 //! `scripts/soak` runs it for longer, and `scripts/sabotage.py` shows that the checker can fail.
 
@@ -10,9 +10,11 @@ mod checker;
 mod clock;
 mod faults;
 mod following;
+mod link;
 #[allow(dead_code)]
 #[path = "../follow/rig.rs"]
 mod rig;
+mod site;
 mod world;
 
 use std::time::{Duration, Instant};
@@ -34,6 +36,7 @@ fn endure(is_cluster: bool) {
     // After any other they would first have to wait for a takeover.
     faults.sort_by_key(|fault| !fault.has_tight_bounds());
     let (mut world, mut random) = (World::start(is_cluster, seed), fastrand::Rng::with_seed(seed));
+    checker::check_the_ranking(&world);
     checker::check(&mut world, true);
     let (started, mut footprints) = (Instant::now(), Vec::new());
     let at_random = std::iter::from_fn(|| {

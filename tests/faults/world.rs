@@ -1,10 +1,12 @@
-//! The servers, the two daemons and the application that the faults strike.
+//! The servers, the two daemons, the application and the site that the faults strike.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::application::{self, Application};
-use crate::support::sql::Sql;
+use crate::link::Link;
+use crate::site::{self, Site};
+use crate::support::sql::{Engine, Sql};
 use crate::support::{Cluster, Daemon, Inbox, Project, Proxy, Redis, command, shop, wait_until};
 
 pub const REDIS_PASSWORD: &str = "redis-ops-secret";
@@ -27,6 +29,7 @@ pub struct World {
     // Dropped in this order.
     pub application: Application,
     pub daemons: Vec<Daemon>,
+    pub site: Site,
     pub projects: Vec<Project>,
     pub servers: Servers,
     pub sql_proxy: Proxy,
@@ -76,7 +79,8 @@ impl Servers {
 
 impl World {
     pub fn start(is_cluster: bool, seed: u64) -> Self {
-        let (sql, inbox) = (shop::with_products(Sql::postgres(), application::PRODUCTS), Inbox::open());
+        let sql = crate::rig::server(Engine::Postgres, &["max_slot_wal_keep_size=1GB"], None);
+        let (sql, inbox) = (shop::with_products(sql, application::PRODUCTS), Inbox::open());
         sql.execute("CREATE TABLE switch AS SELECT 1 AS id");
         let (servers, url) = if is_cluster {
             let cluster = Cluster::with_replicas();
@@ -91,14 +95,17 @@ impl World {
         servers.add_the_daemons_user();
         let (url, sql_proxy) =
             (url.replace("://", &format!("://ops:{REDIS_PASSWORD}@")), Proxy::to(sql.port()));
+        let link = Link::new(servers.all()[0].url(), is_cluster);
+        let site = Site::start(&link, &sql);
         let projects: Vec<Project> =
-            (0..2).map(|_| project(&url, &sql_proxy.reroute(&sql.url()), &inbox)).collect();
+            (0..2).map(|_| project(&url, &sql_proxy.reroute(&sql.url()), &inbox, &site)).collect();
         let daemons = projects.iter().map(start_daemon).collect();
-        let application = Application::start(servers.all()[0].url(), is_cluster, &sql, seed);
+        let application = Application::start(link, site.editor.clone(), &sql, seed);
         let random = fastrand::Rng::with_seed(seed);
         let mut world = Self {
             application,
             daemons,
+            site,
             projects,
             servers,
             sql_proxy,
@@ -158,7 +165,7 @@ impl World {
     }
 }
 
-fn project(redis_url: &str, sql_url: &str, inbox: &Inbox) -> Project {
+fn project(redis_url: &str, sql_url: &str, inbox: &Inbox, site: &Site) -> Project {
     let tables = format!(
         "timeout = '2s'\n[databases.shop]\nurl = {sql_url:?}\nquery_timeout = '2s'\n\
          [caches.product]\nkey = 'product:{{id}}'\nttl = '1d'\nquery = '{SLOW_ROWS}'\nnull_marker = 'NULL'\n\
@@ -169,7 +176,11 @@ fn project(redis_url: &str, sql_url: &str, inbox: &Inbox) -> Project {
          [caches.hash]\nkey = 'hash:{{id}}'\nttl = '1d'\nquery = '{SLOW_STOCK}'\nformat = 'hash'\n\
          [caches.listed]\nkey = 'listed:{{id}}'\nttl = '1d'\nquery = '{SLOW_STOCK}'\nmax_removals = 1_000_000\n\
          on_miss = 'not_found'\nnull_marker = 'NULL'\n\
+         [caches.page]\nkey = 'page:{{slug}}'\nfill_url = '{}'\nfill_headers.Authorization = '{}'\n\
+         [caches.article]\nkey = 'article:{{slug}}'\nttl = '1d'\nquery = 'SELECT * FROM articles WHERE slug IN (:ids)'\n\
          [channels.oncall]\nkind = 'webhook'\nurl = '{}'\n",
+        site.fill_url(),
+        site::TOKEN,
         inbox.url(WEBHOOK_TOKEN)
     );
     let (project, capacity) = (Project::new(redis_url, &tables), application::FILTER.capacity);
@@ -201,6 +212,17 @@ fn project(redis_url: &str, sql_url: &str, inbox: &Inbox) -> Project {
     );
     project.job("timed", "kind = 'refresh'\nevery = '3s'\ncache = 'timed'");
     project.job("switch", "kind = 'warmup'\nevery = '1s'\ncache = 'product'\nids = 'SELECT id FROM switch'");
+    project.job("pages", "kind = 'warmup'\nevery = '1s'\ncache = 'page'\nremember = 20");
+    // No scheduled sweep comes to hide a change that was missed.
+    let follow = "kind = 'follow'\nevery = '1d'\nspread = '1s'\ntables.articles = 'slug'";
+    site::CACHES.iter().for_each(|cache| _ = project.job(cache, &format!("{follow}\ncache = '{cache}'")));
+    project.job(
+        "slugs",
+        &format!(
+            "kind = 'bloom'\nevery = '10s'\nkey = 'slugs'\nformat = 'guava'\ncapacity = {capacity}\n\
+             error_rate = 0.001\nids = 'SELECT slug FROM articles'\nnew_ids_from = 'page'"
+        ),
+    );
     project.write("clock", "+0");
     project
 }
