@@ -102,7 +102,9 @@ impl Gap {
             Self::LateCommit => {
                 ("late_commit", "a transaction stayed open for longer than polling looks back")
             }
-            Self::Redis => ("redis", "Redis restarted or failed over, and may have lost our removals"),
+            Self::Redis => {
+                ("redis", "Redis restarted, failed over or lost data, so entries that we removed may be back")
+            }
             Self::Unapplied => ("unapplied", "a change could not be applied to the cache"),
         }
     }
