@@ -5,6 +5,7 @@
 //! one pipeline to each node. Our own keys start with the *namespace*. A *lookup* is a read that the
 //! server counts as a hit or a miss.
 
+mod allowance;
 mod batch;
 mod directory;
 mod endpoint;

@@ -12,6 +12,7 @@ use redis::{AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, Pipeline
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::allowance::Allowance;
 use super::endpoint::{BlockingConnection, Endpoint};
 use super::lookups::{LookupTotals, Lookups};
 use super::settings::Access;
@@ -34,6 +35,9 @@ struct Link {
     is_announced: bool,
     has_answered: AtomicBool,
     commands_answered: AtomicU64,
+    /// It has shown that it takes only one section in each INFO, as Redis did before 7.
+    takes_one_section: AtomicBool,
+    allowance: Allowance,
     timeout: Duration,
     max_memory: Option<u64>,
     purpose: Purpose,
@@ -73,6 +77,8 @@ impl Node {
             is_announced: !access.names(&endpoint.address),
             has_answered: false.into(),
             commands_answered: 0.into(),
+            takes_one_section: false.into(),
+            allowance: Allowance::default(),
             endpoint,
             timeout: access.timeout,
             max_memory: access.max_memory,
@@ -116,6 +122,10 @@ impl Node {
         self.0.commands_answered.load(Ordering::Relaxed)
     }
 
+    pub fn allowance(&self) -> &Allowance {
+        &self.0.allowance
+    }
+
     /// Counts lookups of ours that the replies do not show, or that went over a dedicated connection.
     pub fn count_lookups(&self, lookups: Lookups) {
         self.0.lookups.add(lookups);
@@ -145,20 +155,32 @@ impl Node {
         Ok(replies)
     }
 
-    /// Several sections are separated by spaces; old servers take only one for each command.
+    /// Several sections are separated by spaces.
     pub async fn info(&self, sections: &str) -> Result<Info, StoreError> {
-        let mut pipeline = redis::pipe();
-        for section in sections.split(' ') {
-            pipeline.cmd("INFO").arg(section);
+        let sections: Vec<&str> = sections.split(' ').collect();
+        let parse = |text: &str| Info::parse(text).or_max_memory(self.0.max_memory);
+        if sections.len() > 1 && !self.0.takes_one_section.load(Ordering::Relaxed) {
+            match self.info_text(&sections, sections.len()).await {
+                Ok(text) if text.lines().filter(|line| line.starts_with('#')).count() >= sections.len() => {
+                    return Ok(parse(&text));
+                }
+                Err(error) if error.failure != Failure::Other => return Err(error),
+                _ => self.0.takes_one_section.store(true, Ordering::Relaxed),
+            }
         }
+        Ok(parse(&self.info_text(&sections, 1).await?))
+    }
+
+    async fn info_text(&self, sections: &[&str], in_each_command: usize) -> Result<String, StoreError> {
+        let mut pipeline = redis::pipe();
+        sections.chunks(in_each_command).for_each(|sections| _ = pipeline.cmd("INFO").arg(sections));
         let replies = match self.pipeline(&pipeline).await {
             // The shared connection may have been closed while idle, which says nothing about the server.
             Err(error) if error.failure == Failure::Unreachable => self.pipeline(&pipeline).await?,
             replies => replies?,
         };
         let texts = replies.into_iter().map(decode::<Vec<u8>>).collect::<Result<Vec<_>, _>>();
-        let text = texts.map_err(|error| error.at(self.name()))?.join(&b'\n');
-        Ok(Info::parse(&String::from_utf8_lossy(&text)).or_max_memory(self.0.max_memory))
+        Ok(String::from_utf8_lossy(&texts.map_err(|error| error.at(self.name()))?.join(&b'\n')).into_owned())
     }
 
     /// A connection of the caller's own. A push sender in `config` needs `resp3`.
