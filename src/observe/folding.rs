@@ -148,16 +148,6 @@ pub trait Total: Default {
     fn merge(&mut self, other: Self);
 }
 
-impl Total for () {
-    fn merge(&mut self, (): Self) {}
-}
-
-impl Total for u64 {
-    fn merge(&mut self, other: Self) {
-        *self += other;
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Group<T> {
     /// Show it with [`crate::text::printable`].
@@ -280,6 +270,12 @@ impl<T: Total> Groups<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Total for u64 {
+        fn merge(&mut self, other: Self) {
+            *self += other;
+        }
+    }
 
     fn word(random: &mut fastrand::Rng, letters: usize) -> String {
         (0..letters).map(|_| random.char('g'..='z')).collect()

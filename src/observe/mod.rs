@@ -28,5 +28,5 @@ pub use meter::{DatabaseLoad, History};
 pub use nodes::{NodeReading, in_time};
 pub use observer::{HitRates, Observer};
 pub use replicas::Link;
-pub use scan::{Names, Scan};
+pub use scan::{Asked, Names, Scan};
 pub use series::Series;

@@ -1,6 +1,8 @@
 //! How fast to walk a keyspace: in short pages, and with rests whenever the server has other work.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::store::Node;
 
@@ -32,10 +34,12 @@ pub struct Pace {
     /// When the server's command count was last read, and what our scripts' commands have made of it since.
     expected_commands: Option<(Instant, u64)>,
     checked: Option<Instant>,
-    /// The rest after any work, as a multiple of it.
-    least_rest: f64,
+    /// The rest after the last page, as a multiple of its work.
+    rest: f64,
+    /// When the server had answered all about the last page.
+    answered: Option<Instant>,
     /// The time that the caller spends on a page counts as rest.
-    resume: Option<tokio::time::Instant>,
+    resume: Option<Instant>,
 }
 
 impl Default for Pace {
@@ -49,7 +53,8 @@ impl Default for Pace {
             round_trip: None,
             expected_commands: None,
             checked: None,
-            least_rest: 0.0,
+            rest: 0.0,
+            answered: None,
             resume: None,
         }
     }
@@ -61,45 +66,67 @@ impl Pace {
         self.page
     }
 
-    pub fn limit_share(&mut self, share: f64) {
-        self.least_rest = 1.0 / share.clamp(1e-4, 1.0) - 1.0;
+    /// Whether the server has earned no rest, and its traffic was looked at lately.
+    pub fn is_unhindered(&self) -> bool {
+        self.rest == 0.0 && !self.busy && !self.is_check_due()
+    }
+
+    fn is_check_due(&self) -> bool {
+        self.checked.is_none_or(|checked| checked.elapsed() >= TRAFFIC_CHECK_EVERY)
+    }
+
+    /// Now and then, finds out whether the server is busy. None of our pages may be under way.
+    pub async fn check_traffic(&mut self, node: &Node) {
+        if self.resume.is_none() || !self.is_check_due() {
+            return;
+        }
+        let asked = Instant::now();
+        let count = node.info("stats").await.ok().and_then(|info| info.get("total_commands_processed"));
+        self.round_trip = Some(asked.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
+        // What this process does with the keys that it finds is not traffic to give way to.
+        let count = count.map(|count: u64| count.saturating_sub(node.commands_answered()));
+        self.note_traffic(count, Instant::now());
     }
 
     /// Waits out the rest that the last work has earned the server.
-    pub async fn rest(&mut self, node: &Node) {
-        let Some(resume) = self.resume else { return };
-        if self.checked.is_none_or(|checked| checked.elapsed() >= TRAFFIC_CHECK_EVERY) {
-            let asked = Instant::now();
-            let count = node.info("stats").await.ok().and_then(|info| info.get("total_commands_processed"));
-            self.round_trip = Some(asked.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
-            // What this process does with the keys that it finds is not traffic to give way to.
-            let count = count.map(|count: u64| count.saturating_sub(node.commands_answered()));
-            self.note_traffic(count, Instant::now());
-        }
+    pub async fn rest(&mut self) {
         // Even a sleep that is already over costs a tick of the timer.
-        if resume > tokio::time::Instant::now() {
+        if let Some(resume) = self.resume.filter(|resume| *resume > Instant::now()) {
             tokio::time::sleep_until(resume).await;
         }
-        self.resume = None;
     }
 
-    /// A page of this many keys `took` the server this long to answer.
-    pub fn note_page(&mut self, keys: usize, took: Duration) {
-        let work = took.saturating_sub(self.round_trip.unwrap_or_default()).max(took / 4);
-        self.resume = Some(tokio::time::Instant::now() + self.after_page(keys, work));
+    pub fn rest_until(&mut self, resume: Instant) {
+        self.resume = self.resume.max(Some(resume));
     }
 
-    /// The time of work beside the pages says nothing about the server's health.
-    pub fn note_other_work(&mut self, commands: usize, took: Duration) {
-        self.count_own(commands);
-        let rest = self.rest_after(took, if self.busy { REST_WHEN_BUSY } else { 0.0 });
-        self.resume = Some(tokio::time::Instant::now() + rest);
+    /// Takes in a page of this many keys, and returns how long the server worked on it.
+    pub fn note_page(&mut self, keys: usize, asked: Instant, answered: Instant) -> Duration {
+        let work = self.work_between(asked, answered);
+        self.answered = Some(answered);
+        let rest = self.after_page(keys, work);
+        self.rest_until(answered + rest);
+        work
     }
 
-    fn count_own(&mut self, commands: usize) {
+    /// The same for work beside the pages, whose time says nothing about the server's health. `commands`
+    /// are those of ours that the node cannot count.
+    pub fn note_other_work(&mut self, commands: usize, asked: Instant) -> Duration {
         if let Some((_, expected)) = &mut self.expected_commands {
             *expected += commands as u64;
         }
+        let (now, work) = (Instant::now(), self.work_between(asked, Instant::now()));
+        let owed = self.resume.map_or(Duration::ZERO, |resume| resume - asked);
+        self.rest_until(
+            now + owed + work.mul_f64(if self.busy { REST_WHEN_BUSY } else { 0.0 }).min(LONGEST_REST),
+        );
+        work
+    }
+
+    /// Leaves out the time on the way, and the wait behind the page before.
+    fn work_between(&self, asked: Instant, answered: Instant) -> Duration {
+        let began = (asked + self.round_trip.unwrap_or_default()).max(self.answered.unwrap_or(asked));
+        (answered - began).max((answered - asked) / 4)
     }
 
     fn note_traffic(&mut self, count: Option<u64>, now: Instant) {
@@ -125,15 +152,11 @@ impl Pace {
         self.page = ((PAGE_TIME.as_secs_f64() / self.recent) as usize).clamp(SMALLEST_PAGE, LARGEST_PAGE);
 
         let slowdown = self.recent / self.best;
-        let mut rest = if self.busy { REST_WHEN_BUSY } else { 0.0 };
+        self.rest = if self.busy { REST_WHEN_BUSY } else { 0.0 };
         if slowdown >= SLOW_FROM {
-            rest = f64::min(rest + slowdown - 1.0, MOST_REST);
+            self.rest = f64::min(self.rest + slowdown - 1.0, MOST_REST);
         }
-        self.rest_after(took, rest)
-    }
-
-    fn rest_after(&self, work: Duration, times: f64) -> Duration {
-        work.mul_f64(times).min(LONGEST_REST).max(work.mul_f64(self.least_rest).min(10 * LONGEST_REST))
+        took.mul_f64(self.rest).min(LONGEST_REST)
     }
 }
 
@@ -156,10 +179,10 @@ mod tests {
     }
 
     #[test]
-    fn a_background_scan_rests_even_on_an_idle_server() {
-        let mut pace = Pace::default();
-        pace.limit_share(0.01);
-        assert_eq!(pace.after_page(1000, QUICK), 99 * QUICK);
+    fn neither_distance_nor_the_page_before_counts_as_work() {
+        let (mut pace, start) = (Pace { round_trip: Some(QUICK), ..Pace::default() }, Instant::now());
+        assert_eq!(pace.note_page(1000, start, start + 3 * QUICK), 2 * QUICK);
+        assert_eq!(pace.note_page(1000, start + QUICK, start + 5 * QUICK), 2 * QUICK);
     }
 
     #[test]

@@ -2,15 +2,17 @@
 //!
 //! A *scan* is one walk over one node's keys. It fetches their names a *page* at a time, and its
 //! [`Pace`] decides how large a page is and how long to rest before the next. As with SCAN itself, a
-//! page may be empty and a name may come twice.
+//! page may be empty and a name may come twice. A *background* scan is one that nobody waits for.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use redis::{Pipeline, Value};
+use redis::Pipeline;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::pace::Pace;
-use crate::store::{Node, Store, StoreError, decode};
+use crate::store::{Failure, Node, Store, StoreError, decode};
 
 pub type Names = Vec<Vec<u8>>;
 
@@ -20,11 +22,31 @@ pub struct Scan {
     pattern: Option<Vec<u8>>,
     /// `None` once every key has been seen.
     cursor: Option<u64>,
-    /// How many more keys the server may be asked to look at.
-    allowance: u64,
+    /// How many keys the server has been asked to look at, and may be.
+    keys_done: u64,
+    most_keys: u64,
     largest_page: usize,
     is_random: bool,
+    is_in_background: bool,
+    deadline: Option<Deadline>,
+    pages_under_way: usize,
     pace: Pace,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Deadline {
+    start: Instant,
+    time: Duration,
+    keys: u64,
+}
+
+/// Questions about a page that are under way. [`Scan::answers`] waits for them.
+pub struct Asked<T> {
+    answers: AbortOnDropHandle<(Result<T, StoreError>, Instant)>,
+    /// When they were sent, and when the next page's names came.
+    asked: Instant,
+    named: Instant,
+    size: usize,
 }
 
 impl Scan {
@@ -33,9 +55,13 @@ impl Scan {
             node: node.clone(),
             pattern: None,
             cursor: Some(0),
-            allowance: u64::MAX,
+            keys_done: 0,
+            most_keys: u64::MAX,
             largest_page: usize::MAX,
             is_random: false,
+            is_in_background: false,
+            deadline: None,
+            pages_under_way: 0,
             pace: Pace::default(),
         }
     }
@@ -60,7 +86,7 @@ impl Scan {
 
     /// Ends once the server has looked at about this many keys, whether or not they matched.
     pub fn up_to(self, keys: u64) -> Self {
-        Self { allowance: keys, ..self }
+        Self { most_keys: keys, ..self }
     }
 
     /// Keeps pages small, so that a sample from several nodes comes from all of them.
@@ -68,11 +94,15 @@ impl Scan {
         Self { largest_page: keys.max(1), ..self }
     }
 
-    /// Takes no more than this share of the server's time, even when the server is idle. It is for
-    /// scans that repeat in the background.
-    pub fn within_share(mut self, share: f64) -> Self {
-        self.pace.limit_share(share);
-        self
+    /// Shares half a percent of the server's time with all other background scans, even if the server is idle.
+    pub fn in_background(self) -> Self {
+        Self { is_in_background: true, ..self }
+    }
+
+    /// Lets a background scan take more than its share, as far as it must to be through this many keys by then.
+    pub fn done_by(self, deadline: impl Into<Instant>, keys: u64) -> Self {
+        let start = Instant::now();
+        Self { deadline: Some(Deadline { start, time: deadline.into() - start, keys }), ..self }
     }
 
     /// Draws this many names by RANDOMKEY instead, whatever the pattern. A cluster's node scans slot by
@@ -91,7 +121,7 @@ impl Scan {
     }
 
     pub fn is_over(&self) -> bool {
-        self.cursor.is_none() || self.allowance == 0
+        self.cursor.is_none() || self.keys_done >= self.most_keys
     }
 
     /// `None` at the end. After an error it can be called again.
@@ -99,7 +129,12 @@ impl Scan {
         if self.is_over() {
             return Ok(None);
         }
-        Ok(Some(self.next_page_with(Pipeline::new()).await?.1))
+        self.rest().await;
+        let (asked, size) = (Instant::now(), self.next_size());
+        let names = self.fetch(size).await?;
+        let work = self.pace.note_page(size, asked, Instant::now());
+        self.charge(work);
+        Ok(Some(names))
     }
 
     pub fn pages(self) -> BoxStream<'static, Result<Names, StoreError>> {
@@ -107,58 +142,89 @@ impl Scan {
             .boxed()
     }
 
-    /// Sends questions about the last page, and fetches the next one in the same round trip. That page
-    /// is empty if the scan is over.
-    pub async fn next_page_with(
+    /// Starts `questions` about the last page, and meanwhile fetches the next one. That is empty if the scan is over.
+    pub async fn next_page_with<T: Send + 'static>(
         &mut self,
-        mut questions: Pipeline,
-    ) -> Result<(Vec<Value>, Names), StoreError> {
-        let asked = questions.len();
-        let cursor = self.cursor.filter(|_| !self.is_over());
-        let size = self.allowance.min(self.pace.page().min(self.largest_page) as u64);
-        match cursor {
-            None => {}
-            Some(_) if self.is_random => (0..size).for_each(|_| _ = questions.cmd("RANDOMKEY")),
-            Some(cursor) => {
-                questions.cmd("SCAN").arg(cursor).arg("COUNT").arg(size);
-                if let Some(pattern) = &self.pattern {
-                    questions.arg("MATCH").arg(pattern);
-                }
-            }
-        }
+        questions: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+    ) -> Result<(Asked<T>, Names), StoreError> {
         self.rest().await;
-        let started = Instant::now();
-        let mut answers = self.node.pipeline(&questions).await?;
-        self.pace.note_page(size as usize, started.elapsed());
-        if cursor.is_none() {
-            return Ok((answers, Names::new()));
-        }
-        let names = self.names_in(answers.split_off(asked)).map_err(|error| error.at(self.node.name()))?;
-        self.allowance -= size;
-        Ok((answers, names))
+        let (asked, size) = (Instant::now(), self.next_size());
+        let answers = AbortOnDropHandle::new(tokio::spawn(async { (questions.await, Instant::now()) }));
+        let names = if self.is_over() { Names::new() } else { self.fetch(size).await? };
+        self.pages_under_way += 1;
+        Ok((Asked { answers, asked, named: Instant::now(), size }, names))
     }
 
-    fn names_in(&mut self, mut replies: Vec<Value>) -> Result<Names, StoreError> {
-        if self.is_random {
-            return replies.into_iter().filter_map(|reply| decode(reply).transpose()).collect();
-        }
-        let (cursor, names) = decode(replies.pop().unwrap_or_default())?;
-        self.cursor = Some(cursor).filter(|&cursor| cursor != 0);
+    pub async fn answers<T>(&mut self, asked: Asked<T>) -> Result<T, StoreError> {
+        self.pages_under_way -= 1;
+        let cut_short = |_| StoreError::new(Failure::Other, "a scan was cut short");
+        let (answers, answered) = asked.answers.await.map_err(cut_short)?;
+        let work = self.pace.note_page(asked.size, asked.asked, answered.max(asked.named));
+        self.charge(work);
+        answers
+    }
+
+    /// Whether a page may be sent before the last one's answers are in, so that an idle server never waits for us.
+    pub fn may_run_ahead(&self) -> bool {
+        !self.is_in_background && self.pace.is_unhindered()
+    }
+
+    fn next_size(&self) -> usize {
+        (self.most_keys - self.keys_done).min(self.pace.page().min(self.largest_page) as u64) as usize
+    }
+
+    async fn fetch(&mut self, size: usize) -> Result<Names, StoreError> {
+        let names = if self.is_random {
+            let mut draws = Pipeline::with_capacity(size);
+            (0..size).for_each(|_| _ = draws.cmd("RANDOMKEY"));
+            let names =
+                self.node.pipeline(&draws).await?.into_iter().filter_map(|name| decode(name).transpose());
+            names.collect::<Result<_, _>>().map_err(|error| error.at(self.node.name()))?
+        } else {
+            let matching = self.pattern.as_ref().map(|pattern| ("MATCH", pattern));
+            let scan = redis::cmd("SCAN").arg(self.cursor).arg("COUNT").arg(size).arg(matching).take();
+            let (cursor, names) = self.node.query(scan).await?;
+            self.cursor = Some(cursor).filter(|&cursor| cursor != 0);
+            names
+        };
+        self.keys_done += size as u64;
         Ok(names)
     }
 
     /// Waits until the server has had its rest. Every page and [`Self::beside`] does so by itself.
     pub async fn rest(&mut self) {
-        self.pace.rest(&self.node).await;
+        if self.keys_done == 0 {
+            // Other scans may have used up the allowance.
+            self.charge(Duration::ZERO);
+        }
+        if self.pages_under_way == 0 {
+            self.pace.check_traffic(&self.node).await;
+        }
+        self.pace.rest().await;
     }
 
     /// Does other work on this node at the scan's pace. `commands` are those that the [`Node`] cannot count,
     /// in a script or on another connection, so that they are not taken for the application's.
     pub async fn beside<T>(&mut self, commands: usize, work: impl Future<Output = T>) -> T {
         self.rest().await;
-        let started = Instant::now();
+        self.at_once(commands, work).await
+    }
+
+    /// Like [`Self::beside`], but the rest that is due comes after the work.
+    pub async fn at_once<T>(&mut self, commands: usize, work: impl Future<Output = T>) -> T {
+        let asked = Instant::now();
         let outcome = work.await;
-        self.pace.note_other_work(commands, started.elapsed());
+        let work = self.pace.note_other_work(commands, asked);
+        self.charge(work);
         outcome
+    }
+
+    fn charge(&mut self, work: Duration) {
+        if self.is_in_background {
+            let latest = self.deadline.map(|Deadline { start, time, keys }| {
+                start + time.mul_f64((self.keys_done as f64 / keys.max(1) as f64).min(1.0))
+            });
+            self.pace.rest_until(self.node.allowance().charge(work, Instant::now(), latest));
+        }
     }
 }

@@ -6,9 +6,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::markers::{Clues, Conventions};
-use super::sizes::Detail;
 use super::timeline::{Origin, Timeline};
-use super::walk::Page;
+use super::walk::{Key, Page};
 use crate::observe::folding::{Groups, Total};
 use crate::observe::sampling::Reservoir;
 
@@ -42,7 +41,7 @@ impl Total for Totals {
 pub struct Big {
     pub name: Vec<u8>,
     pub bytes: u64,
-    pub detail: Detail,
+    pub is_estimated: bool,
     pub node: String,
 }
 
@@ -76,13 +75,13 @@ impl Census {
         }
     }
 
-    pub fn add(&mut self, node: &str, page: Page, details: Vec<Detail>, conventions: &Conventions) {
+    pub fn add(&mut self, node: &str, page: Page, conventions: &Conventions) {
         self.examined += page.keys.len() as u64;
         self.denied += page.denied;
         if page.strays > 0 {
             *self.strays.entry(node.to_owned()).or_default() += page.strays;
         }
-        for (key, detail) in page.keys.into_iter().zip(details) {
+        for key in page.keys {
             self.groups.add(&key.name, |totals| {
                 totals.bytes += key.bytes.unwrap_or(0);
                 let envelopes = conventions.envelopes_at(&key.name);
@@ -106,7 +105,8 @@ impl Census {
             // A random sample may meet a key twice.
             if is_bigger && self.biggest.iter().all(|big| big.name != key.name) {
                 let place = self.biggest.partition_point(|big| big.bytes >= bytes);
-                self.biggest.insert(place, Big { name: key.name, bytes, detail, node: node.to_owned() });
+                let Key { name, is_estimated, .. } = key;
+                self.biggest.insert(place, Big { name, bytes, is_estimated, node: node.to_owned() });
                 self.biggest.truncate(self.top);
             }
         }

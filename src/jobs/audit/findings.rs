@@ -8,8 +8,7 @@ use redis::cmd;
 use super::census::{Census, Totals};
 use super::markers::{Conventions, Markers};
 use super::primary::Primary;
-use super::report::AuditReport;
-use super::report::{BigKey, Cliff, Prefix};
+use super::report::{AuditReport, BigKey, Cliff, Prefix};
 use super::risks::{self, ServerSettings};
 use super::settings::SmoothSettings;
 use super::smoothing;
@@ -104,7 +103,7 @@ impl Findings<'_> {
                 bytes: big.bytes,
                 kind: kinds.next().flatten().map(|kind| printable(kind.as_bytes())),
                 node: big.node.clone(),
-                estimated: big.detail.estimated,
+                estimated: big.is_estimated,
             });
         }
     }
@@ -197,8 +196,8 @@ impl Findings<'_> {
         let widened = chosen
             .iter()
             .map(|&index| cliffs[index].start.saturating_sub(margin)..cliffs[index].end + margin);
-        let nodes: Vec<_> = self.primaries.iter().map(|primary| primary.node.clone()).collect();
-        let smoothed = smoothing::smooth(self.pass, &nodes, settings, census.origin, widened.collect()).await;
+        let smoothed =
+            smoothing::smooth(self.pass, self.primaries, settings, census.origin, widened.collect()).await;
         for (index, shortened) in
             chosen.into_iter().zip(smoothed.shortened).filter(|_| !self.pass.options.writes_nothing())
         {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 
 use super::census::Census;
 use super::findings::Findings;
@@ -39,20 +39,28 @@ pub async fn run(settings: &Settings, sample: Option<u64>, pass: &Pass) -> Resul
     }
 
     let keys: u64 = primaries.iter().map(|primary| primary.keys).sum();
+    let sample_time = |sample: u64| SAMPLE_TIME + Duration::from_millis(sample.min(keys));
+    // Half of the time limit is left for smoothing.
+    let time = sample.map_or(Duration::MAX, sample_time).min(pass.time_limit) / 2;
+    let unhurried_until = pass.options.scheduled.then(|| Instant::now() + time);
     let sample = sample.filter(|&sample| sample < keys);
     pass.progress.set_total(sample.unwrap_or(keys));
-    let deadline = sample.map(|sample| Instant::now() + SAMPLE_TIME + Duration::from_millis(sample));
+    let deadline = sample.map(|sample| Instant::now() + sample_time(sample));
     let conventions = Conventions::of(&pass.services);
     let census = Mutex::new(Census::new(Origin::at(unix_millis()), settings.top));
     let surveys = join_all(primaries.iter().map(|primary| {
+        let quota = sample.map(|sample| (sample as f64 * primary.keys as f64 / keys as f64).round() as u64);
         let choice =
-            match sample.map(|sample| (sample as f64 * primary.keys as f64 / keys as f64).round() as u64) {
-                None => Choice::All,
-                Some(quota) if topology.is_cluster() => Choice::Random(quota),
-                Some(quota) => Choice::First(quota),
-            };
-        let access = HashAccess { is_harmless: primary.reads_are_harmless, deadline };
-        survey(Walk::new(&primary.node, choice, primary.tells_sizes), access, pass, &conventions, &census)
+            quota.map_or(Choice::All, if topology.is_cluster() { Choice::Random } else { Choice::First });
+        let walk = Walk::new(&primary.node, choice, primary.tells_sizes)
+            .in_background_until(unhurried_until, quota.unwrap_or(primary.keys));
+        survey(
+            walk,
+            HashAccess { is_harmless: primary.reads_are_harmless, deadline },
+            pass,
+            &conventions,
+            &census,
+        )
     }));
     let failures: Vec<_> = surveys.await.into_iter().filter_map(Result::err).collect();
     let mut census = census.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -102,20 +110,16 @@ async fn survey(
     conventions: &Conventions<'_>,
     census: &Mutex<Census>,
 ) -> Result<(), StoreError> {
-    let node = walk.scan.node().clone();
-    let mut next = walk.next_page().await?;
-    while let Some(mut page) = next {
-        let Some(details) =
-            pass.stop.run_until_cancelled(sizes::refine(&mut walk, &mut page.keys, access)).await
-        else {
-            break;
-        };
-        let details = details?;
-        pass.progress.advance(page.keys.len() as u64);
-        let fetch = async { if access.is_late() { Ok(None) } else { walk.next_page().await } };
-        // One page is added up while the server works on the next.
-        let add = async { lock(census).add(node.name(), page, details, conventions) };
-        next = join(fetch, add).await.0?;
-    }
-    Ok(())
+    let walking = async {
+        while let Some(mut page) = walk.next_page().await? {
+            sizes::refine(&mut walk, &mut page.keys, access).await?;
+            pass.progress.advance(page.keys.len() as u64);
+            lock(census).add(walk.scan.node().name(), page, conventions);
+            if access.is_late() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    pass.stop.run_until_cancelled(walking).await.unwrap_or(Ok(()))
 }

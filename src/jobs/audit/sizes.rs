@@ -3,7 +3,6 @@
 //! MEMORY USAGE extrapolates from a collection's first elements. Each element takes some bytes, so
 //! a small result proves that there were no more elements than samples, and is exact.
 
-use std::iter::once;
 use std::time::Instant;
 
 use redis::cmd;
@@ -17,13 +16,6 @@ const EXACT_AT_FIRST: u64 = FIRST_SAMPLES * LEAST_BYTES_AN_ELEMENT;
 const MOST_SAMPLES: u64 = 30_000;
 const MOST_FIELDS_READ: u64 = 1_000_000;
 const FIELDS_A_PAGE: u64 = 200;
-
-/// What is known about a large key besides its size.
-#[derive(Debug, Clone, Default)]
-pub struct Detail {
-    pub kind: Option<String>,
-    pub estimated: bool,
-}
 
 /// Whether and until when large hashes may be read.
 #[derive(Debug, Clone, Copy)]
@@ -39,48 +31,36 @@ impl HashAccess {
     }
 }
 
-/// Corrects the sizes that may be extrapolated. Returns a detail for each key.
-pub async fn refine(
-    walk: &mut Walk<'_>,
-    keys: &mut [Key],
-    access: HashAccess,
-) -> Result<Vec<Detail>, StoreError> {
-    let mut details = vec![Detail::default(); keys.len()];
-    let doubtful: Vec<usize> = (0..keys.len()).filter(|&at| keys[at].bytes > Some(EXACT_AT_FIRST)).collect();
-    let kinds = walk.ask(doubtful.iter().map(|&at| command(&[b"TYPE", &keys[at].name]))).await?;
-    let mut collections = Vec::new();
-    for (at, kind) in doubtful.into_iter().zip(kinds) {
-        details[at].kind = decode(kind).ok();
-        if details[at].kind.as_deref() != Some("string") {
-            details[at].estimated = true;
-            collections.push(at);
-        }
-    }
+/// Corrects the sizes that may be extrapolated.
+pub async fn refine(walk: &mut Walk<'_>, keys: &mut [Key], access: HashAccess) -> Result<(), StoreError> {
+    let doubtful: Vec<&mut Key> = keys.iter_mut().filter(|key| key.bytes > Some(EXACT_AT_FIRST)).collect();
+    let questions: Vec<_> = doubtful.iter().map(|key| command(&[b"TYPE", &key.name])).collect();
+    let kinds = walk.ask(questions).await?.into_iter().map(|kind| decode::<String>(kind).unwrap_or_default());
+    let mut collections: Vec<_> =
+        doubtful.into_iter().zip(kinds).filter(|(_, kind)| kind != "string").collect();
+    collections.iter_mut().for_each(|(key, _)| key.is_estimated = true);
 
-    let mut rest = &collections[..];
-    while !rest.is_empty() && !access.is_late() {
+    while !collections.is_empty() && !access.is_late() {
         // A server answers a whole pipeline before anyone else, so each holds one command's work.
         let mut elements = 0;
-        let fits = rest.iter().take_while(|&&at| {
-            elements += most_elements(keys[at].bytes);
+        let fits = collections.iter().take_while(|(key, _)| {
+            elements += most_elements(key.bytes);
             elements <= MOST_SAMPLES
         });
-        let group;
-        (group, rest) = rest.split_at(fits.count().max(1));
-        let measure = |&at: &usize| {
-            cmd("MEMORY").arg("USAGE").arg(&keys[at].name).arg("SAMPLES").arg(MOST_SAMPLES).take()
-        };
-        for (&at, reply) in group.iter().zip(walk.ask(group.iter().map(measure)).await?) {
-            let (key, detail) = (&mut keys[at], &mut details[at]);
+        let fitting = fits.count().max(1);
+        let group: Vec<_> = collections.drain(..fitting).collect();
+        let measure = |key: &Key| cmd("MEMORY").arg(("USAGE", &key.name, "SAMPLES", MOST_SAMPLES)).take();
+        let questions: Vec<_> = group.iter().map(|(key, _)| measure(key)).collect();
+        for ((key, kind), reply) in group.into_iter().zip(walk.ask(questions).await?) {
             let Ok(bytes) = decode::<u64>(reply) else { continue };
-            detail.estimated = most_elements(key.bytes.min(Some(bytes))) > MOST_SAMPLES;
+            key.is_estimated = most_elements(key.bytes.min(Some(bytes))) > MOST_SAMPLES;
             key.bytes = Some(bytes);
-            if detail.estimated && access.is_harmless && detail.kind.as_deref() == Some("hash") {
-                check_hash(walk, key, detail, access).await?;
+            if key.is_estimated && access.is_harmless && kind == "hash" {
+                check_hash(walk, key, access).await?;
             }
         }
     }
-    Ok(details)
+    Ok(())
 }
 
 fn most_elements(bytes: Option<u64>) -> u64 {
@@ -88,19 +68,14 @@ fn most_elements(bytes: Option<u64>) -> u64 {
 }
 
 /// Reads a hash that has too many fields for MEMORY USAGE, and holds the estimate to its contents.
-async fn check_hash(
-    walk: &mut Walk<'_>,
-    key: &mut Key,
-    detail: &mut Detail,
-    access: HashAccess,
-) -> Result<(), StoreError> {
-    let length = walk.ask(once(command(&[b"HLEN", &key.name]))).await?.pop().unwrap_or_default();
+async fn check_hash(walk: &mut Walk<'_>, key: &mut Key, access: HashAccess) -> Result<(), StoreError> {
+    let length = walk.ask([command(&[b"HLEN", &key.name])]).await?.pop().unwrap_or_default();
     let Ok(fields) = decode::<u64>(length) else { return Ok(()) };
-    detail.estimated = fields > MOST_SAMPLES;
+    key.is_estimated = fields > MOST_SAMPLES;
     let (mut cursor, mut contents) = (0u64, 0);
-    while detail.estimated && fields <= MOST_FIELDS_READ && !access.is_late() {
+    while key.is_estimated && fields <= MOST_FIELDS_READ && !access.is_late() {
         let scan = cmd("HSCAN").arg(&key.name).arg(cursor).arg("COUNT").arg(FIELDS_A_PAGE).take();
-        let reply = walk.ask(once(scan)).await?.pop().unwrap_or_default();
+        let reply = walk.ask([scan]).await?.pop().unwrap_or_default();
         let Ok((next, parts)) = decode::<(u64, Vec<Vec<u8>>)>(reply) else { break };
         walk.scan.node().count_lookups(crate::store::Lookups { hits: 1, misses: 0 });
         contents += parts.iter().map(|part| part.len() as u64).sum::<u64>();

@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
+use super::primary::Primary;
 use super::report::Smoothing;
 use super::settings::SmoothSettings;
 use super::timeline::{Origin, Timeline};
 use super::walk::{Choice, Page, Walk};
+use crate::duration::unix_millis;
 use crate::mutex::lock;
 use crate::runner::Pass;
-use crate::store::{Batch, Node, Script, StoreError};
+use crate::store::{Batch, Script, StoreError};
 
 /// No key is left with less.
 const LEAST_LIFE_MILLIS: i64 = 1000;
@@ -64,13 +67,18 @@ pub struct Smoothed {
 /// Goes through every key under the prefixes, since the cliffs may be known from a sample only.
 pub async fn smooth(
     pass: &Pass,
-    nodes: &[Node],
+    primaries: &[Primary],
     settings: &SmoothSettings,
     origin: Origin,
     cliffs: Vec<Range<usize>>,
 ) -> Smoothed {
-    let plan = Mutex::new(Plan::new(origin, settings.spread.0.as_millis() as i64, cliffs));
-    let outcomes = join_all(nodes.iter().map(|node| smooth_node(pass, node, settings, &plan))).await;
+    let plan = Plan::new(origin, settings.spread.0.as_millis() as i64, cliffs);
+    // The keys that it reaches last should still have the whole spread.
+    let until_spread = (origin.millis_of(plan.shown.start) - unix_millis()).max(0) as u64;
+    let time = (Duration::from_millis(until_spread) / 2).min(pass.time_limit / 3);
+    let (deadline, plan) = (pass.options.scheduled.then(|| Instant::now() + time), Mutex::new(plan));
+    let outcomes =
+        join_all(primaries.iter().map(|primary| smooth_node(pass, primary, deadline, settings, &plan))).await;
     let plan = plan.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
     let shortened: Vec<u64> = plan.targets.iter().map(|target| target.shortened).collect();
     let report = Smoothing {
@@ -87,7 +95,8 @@ pub async fn smooth(
 
 async fn smooth_node(
     pass: &Pass,
-    node: &Node,
+    primary: &Primary,
+    deadline: Option<Instant>,
     settings: &SmoothSettings,
     plan: &Mutex<Plan>,
 ) -> Result<(), StoreError> {
@@ -95,10 +104,9 @@ async fn smooth_node(
     let plan = || lock(plan);
     let accepts = |key: &[u8]| settings.prefixes.cover(key) && !key.starts_with(store.namespace().as_bytes());
     let pattern = <[_; 1]>::try_from(settings.prefixes.globs()).ok().map(|[pattern]| pattern);
-    let mut walk = Walk::new(node, Choice::Matching(pattern, &accepts), false);
-    while !pass.stop.is_cancelled()
-        && let Some(page) = walk.next_page().await?
-    {
+    let mut walk = Walk::new(&primary.node, Choice::Matching(pattern, &accepts), false)
+        .in_background_until(deadline, primary.keys);
+    while let Some(page) = pass.stop.run_until_cancelled(walk.next_page()).await.transpose()?.flatten() {
         let at_millis = page.at_millis;
         let moves = plan().decide(page);
         let mut done = vec![true; moves.len()];
@@ -107,8 +115,9 @@ async fn smooth_node(
             moves.iter().for_each(|key| {
                 batch.push_script(&SHORTEN, &[&key.key], (key.seen_millis, key.wanted_millis))
             });
+            // A rest between reading a TTL and shortening it would look like a change by the application.
             done =
-                walk.scan.beside(COMMANDS_IN_THE_SCRIPT * moves.len(), store.send(batch)).await?.decode()?;
+                walk.scan.at_once(COMMANDS_IN_THE_SCRIPT * moves.len(), store.send(batch)).await?.decode()?;
         }
         let mut plan = plan();
         moves.iter().zip(done).for_each(|(key, done)| plan.account_for(key, at_millis, done));

@@ -1,9 +1,12 @@
 //! One node's keys, page by page, with commands that leave LRU and LFU alone.
 
+use std::collections::VecDeque;
+use std::time::Instant;
+
 use redis::{Cmd, Pipeline, Value};
 
 use crate::duration::unix_millis;
-use crate::observe::{Names, Scan};
+use crate::observe::{Asked, Names, Scan};
 use crate::store::{Failure, Node, StoreError, decode};
 
 /// How many of a collection's elements a key's first size is taken from.
@@ -14,6 +17,8 @@ pub struct Key {
     pub name: Vec<u8>,
     pub millis_left: Option<u64>,
     pub bytes: Option<u64>,
+    /// Its size is worked out from some of its elements.
+    pub is_estimated: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,8 +46,9 @@ pub struct Walk<'a> {
     pub scan: Scan,
     choice: Choice<'a>,
     with_sizes: bool,
-    /// The next page's names, which came with the last page's answers.
+    /// Those that have not been asked about yet.
     names: Names,
+    asked: VecDeque<Asked<Page>>,
 }
 
 impl<'a> Walk<'a> {
@@ -52,45 +58,29 @@ impl<'a> Walk<'a> {
             Choice::Matching(Some(pattern), _) => Scan::of(node).matching(pattern.clone()),
             _ => Scan::of(node),
         };
-        Self { scan, choice, with_sizes, names: Names::new() }
+        Self { scan, choice, with_sizes, names: Names::new(), asked: VecDeque::new() }
+    }
+
+    /// With a deadline it keeps to the background, as far as it still gets through this many keys in time.
+    pub fn in_background_until(self, deadline: Option<Instant>, keys: u64) -> Self {
+        let Some(deadline) = deadline else { return self };
+        Self { scan: self.scan.in_background().done_by(deadline, keys), ..self }
     }
 
     pub async fn next_page(&mut self) -> Result<Option<Page>, StoreError> {
-        let names = std::mem::take(&mut self.names);
-        if names.is_empty() && (self.scan.is_over() || matches!(self.choice, Choice::First(0))) {
-            return Ok(None);
+        while !self.has_asked_all() && self.asked.len() <= usize::from(self.scan.may_run_ahead()) {
+            let questions =
+                examine(self.scan.node().clone(), std::mem::take(&mut self.names), self.with_sizes);
+            let (asked, names) = self.scan.next_page_with(questions).await?;
+            self.asked.push_back(asked);
+            self.choose(names);
         }
-        let mut pipeline = Pipeline::with_capacity(2 * names.len() + 1);
-        let samples = FIRST_SAMPLES.to_string();
-        for name in &names {
-            pipeline.add_command(command(&[b"PTTL", name]));
-            if self.with_sizes {
-                pipeline.add_command(command(&[b"MEMORY", b"USAGE", name, b"SAMPLES", samples.as_bytes()]));
-            }
-        }
+        let Some(asked) = self.asked.pop_front() else { return Ok(None) };
+        self.scan.answers(asked).await.map(Some)
+    }
 
-        self.scan.rest().await;
-        let asked_millis = unix_millis();
-        let (replies, next) = self.scan.next_page_with(pipeline).await?;
-        self.choose(next);
-        let (mut replies, at_millis) = (replies.into_iter(), asked_millis.midpoint(unix_millis()));
-        let mut page = Page { keys: Vec::with_capacity(names.len()), at_millis, denied: 0, strays: 0 };
-        for name in names {
-            let reply = replies.next().unwrap_or_default();
-            page.strays += u64::from(matches!(&reply, Value::ServerError(error) if error.code() == "MOVED"));
-            let millis_left = decode::<i64>(reply);
-            let bytes =
-                self.with_sizes.then(|| replies.next()).flatten().and_then(|reply| decode(reply).ok());
-            match millis_left {
-                Ok(-2) => {}
-                Ok(left) => page.keys.push(Key { name, millis_left: left.try_into().ok(), bytes }),
-                Err(error) if error.is_refusal() => page.denied += 1,
-                // It is moving to another shard. Whatever else is wrong fails the SCAN too.
-                Err(error) if error.failure == Failure::Unavailable => {}
-                Err(error) => return Err(error.at(self.scan.node().name())),
-            }
-        }
-        Ok(Some(page))
+    fn has_asked_all(&self) -> bool {
+        self.names.is_empty() && (self.scan.is_over() || matches!(self.choice, Choice::First(0)))
     }
 
     fn choose(&mut self, names: Names) {
@@ -106,15 +96,46 @@ impl<'a> Walk<'a> {
     }
 
     /// Sends more commands at the walk's pace.
-    pub async fn ask(&mut self, commands: impl Iterator<Item = Cmd>) -> Result<Vec<Value>, StoreError> {
+    pub async fn ask(&mut self, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>, StoreError> {
         let mut pipeline = Pipeline::new();
-        commands.for_each(|command| _ = pipeline.add_command(command));
+        commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
         if pipeline.is_empty() {
             return Ok(Vec::new());
         }
         let node = self.scan.node().clone();
         self.scan.beside(0, node.pipeline(&pipeline)).await
     }
+}
+
+async fn examine(node: Node, names: Names, with_sizes: bool) -> Result<Page, StoreError> {
+    let mut questions = Pipeline::with_capacity(2 * names.len());
+    // Like commands go together, since the server remembers the last that it looked up.
+    names.iter().for_each(|name| _ = questions.add_command(command(&[b"PTTL", name])));
+    let samples = FIRST_SAMPLES.to_string();
+    for name in names.iter().filter(|_| with_sizes) {
+        questions.add_command(command(&[b"MEMORY", b"USAGE", name, b"SAMPLES", samples.as_bytes()]));
+    }
+    let asked_millis = unix_millis();
+    let mut lives = node.pipeline(&questions).await?;
+    let mut sizes = lives.split_off(names.len()).into_iter();
+
+    let at_millis = asked_millis.midpoint(unix_millis());
+    let mut page = Page { keys: Vec::with_capacity(names.len()), at_millis, denied: 0, strays: 0 };
+    for (name, life) in names.into_iter().zip(lives) {
+        page.strays += u64::from(matches!(&life, Value::ServerError(error) if error.code() == "MOVED"));
+        let bytes = sizes.next().and_then(|size| decode(size).ok());
+        match decode::<i64>(life) {
+            Ok(-2) => {}
+            Ok(left) => {
+                page.keys.push(Key { name, millis_left: left.try_into().ok(), bytes, is_estimated: false })
+            }
+            Err(error) if error.is_refusal() => page.denied += 1,
+            // It is moving to another shard. Whatever else is wrong fails the SCAN too.
+            Err(error) if error.failure == Failure::Unavailable => {}
+            Err(error) => return Err(error.at(node.name())),
+        }
+    }
+    Ok(page)
 }
 
 /// Sized at once, since there are two for every key.

@@ -10,8 +10,8 @@ use crate::observe::Scan;
 use crate::observe::sampling::Caches;
 use crate::store::{Node, Store, StoreError, decode};
 
-/// Of the server's time, while a survey lasts.
-pub(super) const SHARE: f64 = 0.05;
+/// Of the server's time, at most, while a survey lasts in the background.
+pub(super) const SHARE: f64 = 0.005;
 /// A new key's counter is 5, and one read, which may be ours, makes it 6.
 const UNUSED_COUNTER: u32 = 6;
 
@@ -40,11 +40,8 @@ impl Survey {
     }
 
     fn of(self: Arc<Self>, node: &Node) -> BoxStream<'static, Result<Used, StoreError>> {
-        let scan = Scan::of(node).matching(self.glob.clone()).within_share(if self.is_by_hand {
-            1.0
-        } else {
-            SHARE
-        });
+        let scan = Scan::of(node).matching(self.glob.clone());
+        let scan = if self.is_by_hand { scan } else { scan.in_background() };
         let pages = stream::try_unfold((self, scan, None), async |(survey, mut scan, by_counter)| {
             let Some(mut keys) = scan.next_page().await? else { return Ok(None) };
             keys.retain(|key| survey.caches.holding(key).is_some_and(|cache| **cache == survey.cache));
