@@ -11,17 +11,17 @@ use super::settings::Settings;
 use super::traffic::{SECTIONS_AFTER, SECTIONS_BEFORE, Traffic};
 use crate::observe::sampling::lfu::LfuScan;
 use crate::observe::sampling::native::{self, Tracked};
-use crate::observe::sampling::{SampleError, Sampler};
+use crate::observe::sampling::{LastRefusal, SampleError, Sampler};
 use crate::store::{Batch, Info, Node, Role, Store, StoreError, decode};
 
-/// The part of a node's time that repeated passes spend sampling it.
-const DUTY: f64 = 0.02;
-/// Sampling this many commands a second costs a server nothing, whatever part of its load they are.
-const FREE_COMMANDS_A_SECOND: f64 = 2000.0;
+/// A command takes the server twice as long while it is sampled. So repeated passes sample this many
+/// commands for each second between them or, on a very busy node, this part of the time.
+const COMMANDS_A_SECOND: f64 = 2000.0;
+const DUTY: f64 = 0.004;
+/// The part of the time for which they listen to a node that shows no traffic, or will not tell of it.
+const BLIND_DUTY: f64 = 0.02;
 /// How much of the server's time a pass by hand may spend on LFU counters.
 const LONGEST_LFU_SCAN: Duration = Duration::from_secs(30);
-/// A refused command counts as an error on the server, so it is not tried in every pass.
-const REFUSAL_REMEMBERED: Duration = Duration::from_secs(300);
 /// Reads a second that a daemon's own polls may cause.
 const IDLE_READS: f64 = 50.0;
 
@@ -30,7 +30,8 @@ pub struct Probe {
     pub node: Node,
     pub role: Role,
     last_pass: Option<Instant>,
-    refusals: HashMap<Method, (Instant, SampleError)>,
+    /// The sampler remembers that of MONITOR.
+    native_refusal: LastRefusal,
     lfu_scan: LfuScan,
     /// There are enough polls for one key to be a lock, which HOTKEYS cannot show.
     may_have_locks: bool,
@@ -69,7 +70,7 @@ impl Probe {
             node,
             role,
             last_pass: None,
-            refusals: HashMap::new(),
+            native_refusal: LastRefusal::default(),
             lfu_scan: LfuScan::default(),
             may_have_locks: false,
         }
@@ -100,11 +101,11 @@ impl Probe {
         let started = Instant::now();
 
         let mut reasons = Vec::new();
-        let mut raw = None;
+        let (mut raw, mut window) = (None, settings.window(settings.method));
         for method in methods(settings.method, &before, store.database_number(), self.may_have_locks) {
-            match self.sample(sampler, method, settings, rested).await {
+            match self.sample(sampler, method, settings, rested, &before).await {
                 Ok(sampled) => {
-                    raw = Some(sampled);
+                    (raw, window) = (Some(sampled), settings.window(method));
                     break;
                 }
                 Err(error) if error.is_outage() => {
@@ -113,7 +114,7 @@ impl Probe {
                 Err(error) => reasons.push(format!("{}: {error}", method.name())),
             }
         }
-        tokio::time::sleep(settings.window.0.saturating_sub(started.elapsed())).await;
+        tokio::time::sleep(window.saturating_sub(started.elapsed())).await;
         let after = self.node.info(SECTIONS_AFTER).await.unwrap_or_default();
         survey.traffic = Traffic::between(&before, &after, started.elapsed());
 
@@ -121,32 +122,26 @@ impl Probe {
         let polls = traffic.map_or(0.0, |traffic| traffic.polls);
         self.may_have_locks = settings.split.as_ref().is_some_and(|split| 4.0 * polls >= split.above as f64);
         let sampled = match raw {
+            None => return Survey { sampled: Err(reasons.join("; ")), ..survey },
             Some(Raw::Monitor(sample)) => Ok((Method::Monitor, rates::of_monitor(&sample, traffic))),
-            Some(Raw::Native(run)) => match string_lengths(store, &run).await {
-                Ok(lengths) => {
-                    Ok((Method::Native, rates::of_native(&run, traffic, |key| lengths.get(key).copied())))
-                }
-                Err(error) => Err(Some(format!("native: {error}"))),
-            },
+            Some(Raw::Native(run)) => string_lengths(store, &run)
+                .await
+                .map(|lengths| {
+                    (Method::Native, rates::of_native(&run, traffic, |key| lengths.get(key).copied()))
+                })
+                .map_err(|error| format!("native: {error}")),
             Some(Raw::Lfu) => {
-                let first_budget = if scheduled { settings.window.0 } else { LONGEST_LFU_SCAN };
-                match self
-                    .read_counters(traffic, rested.map_or(first_budget, |rested| rested.mul_f64(DUTY)))
-                    .await
-                {
-                    Ok((key_rates, coverage)) => {
-                        let notes: Vec<_> = coverage.into_iter().chain(reasons.drain(..)).collect();
-                        survey.note = (!notes.is_empty()).then(|| notes.join("; "));
-                        Ok((Method::Lfu, key_rates))
-                    }
-                    Err(error) => Err(Some(format!("lfu: {error}"))),
-                }
+                let first_budget = if scheduled { window } else { LONGEST_LFU_SCAN };
+                let read =
+                    self.read_counters(traffic, rested.map_or(first_budget, |rested| rested.mul_f64(DUTY)));
+                read.await.map_err(|error| format!("lfu: {error}")).map(|(key_rates, mut notes)| {
+                    notes.extend(reasons.iter().map(String::as_str));
+                    survey.note = (!notes.is_empty()).then(|| notes.join("; "));
+                    (Method::Lfu, key_rates)
+                })
             }
-            None => Err(None),
         };
-        survey.sampled =
-            sampled.map_err(|last| reasons.into_iter().chain(last).collect::<Vec<_>>().join("; "));
-        survey
+        Survey { sampled: sampled.map_err(|last| [reasons, vec![last]].concat().join("; ")), ..survey }
     }
 
     async fn sample(
@@ -155,14 +150,16 @@ impl Probe {
         method: Method,
         settings: &Settings,
         rested: Option<Duration>,
+        info: &Info,
     ) -> Result<Raw, SampleError> {
-        if let Some((_, error)) =
-            self.refusals.get(&method).filter(|(when, _)| when.elapsed() < REFUSAL_REMEMBERED)
-        {
-            return Err(error.clone());
-        }
-        let sampled = match method {
-            Method::Native => native::sample(&self.node, settings.window.0).await.map(Raw::Native),
+        match method {
+            Method::Native => {
+                self.native_refusal.current().map_or(Ok(()), Err)?;
+                let length =
+                    time_to_sample(settings.window(method), rested, info.get("instantaneous_ops_per_sec"));
+                let run = native::sample(&self.node, length).await;
+                run.map(Raw::Native).inspect_err(|error| self.native_refusal.note(error))
+            }
             Method::Monitor if self.role == Role::Replica && !settings.monitor_replicas => {
                 Err(SampleError::EndlessMonitor)
             }
@@ -170,11 +167,7 @@ impl Probe {
                 self.listen(sampler, settings, rested).await.map(|sample| Raw::Monitor(sample.into()))
             }
             Method::Lfu | Method::Auto => Ok(Raw::Lfu),
-        };
-        if let Some(error) = sampled.as_ref().err().filter(|error| error.is_lasting()) {
-            self.refusals.insert(method, (Instant::now(), error.clone()));
         }
-        sampled
     }
 
     /// Until the window is over or, in a repeated pass, until it has had its part of the time since the last.
@@ -184,45 +177,44 @@ impl Probe {
         settings: &Settings,
         rested: Option<Duration>,
     ) -> Result<Sample, SampleError> {
-        let (window, started) = (settings.window.0, Instant::now());
-        let enough_time = rested.map_or(window, |rested| rested.mul_f64(DUTY));
-        let enough_commands = (rested.unwrap_or_default().as_secs_f64() * FREE_COMMANDS_A_SECOND) as u64;
+        let (window, started) = (settings.window(Method::Monitor), Instant::now());
         let (mut bursts, mut sample) =
             (sampler.subscribe_to(&self.node, settings.monitor_replicas), Sample::new());
         loop {
             sample.add(&*bursts.next().await.burst?);
-            let has_enough =
-                sample.duration >= enough_time && (sample.uses == 0 || sample.commands >= enough_commands);
-            if has_enough || started.elapsed() >= window {
+            let rate = (sample.uses > 0).then(|| sample.commands as f64 / sample.duration.as_secs_f64());
+            if sample.duration >= time_to_sample(window, rested, rate) || started.elapsed() >= window {
                 return Ok(sample);
             }
         }
     }
 
+    /// Also returns what the counters leave out.
     async fn read_counters(
         &mut self,
         traffic: Option<&Traffic>,
         budget: Duration,
-    ) -> Result<(KeyRates, Option<String>), SampleError> {
+    ) -> Result<(KeyRates, Vec<&'static str>), SampleError> {
         // Counters outlive their load, and an idle server has no hot keys.
         let is_idle = traffic.is_some_and(|traffic| traffic.reads + traffic.writes == 0.0);
         self.lfu_scan.advance(&self.node, if is_idle { Duration::ZERO } else { budget }).await?;
-        Ok(match is_idle {
-            true => (KeyRates::default(), Some("idle".into())),
-            false => {
-                let gaps = [
-                    (!self.lfu_scan.is_complete(), "not every key has been scanned yet"),
-                    (
-                        self.lfu_scan.has_shared_counters,
-                        "keys that share a small integer's counter are left out",
-                    ),
-                ];
-                let gaps: Vec<&str> =
-                    gaps.into_iter().filter_map(|(applies, gap)| applies.then_some(gap)).collect();
-                (rates::of_lfu(&self.lfu_scan), (!gaps.is_empty()).then(|| gaps.join("; ")))
-            }
-        })
+        if is_idle {
+            return Ok((KeyRates::default(), vec!["idle"]));
+        }
+        let gaps = [
+            (!self.lfu_scan.is_complete()).then_some("not every key has been scanned yet"),
+            self.lfu_scan
+                .has_shared_counters
+                .then_some("keys that share a small integer's counter are left out"),
+        ];
+        Ok((rates::of_lfu(&self.lfu_scan), gaps.into_iter().flatten().collect()))
     }
+}
+
+/// How long to sample a node that runs `rate` commands a second, if the last pass was `rested` ago.
+fn time_to_sample(window: Duration, rested: Option<Duration>, rate: Option<f64>) -> Duration {
+    let duty = rate.map_or(BLIND_DUTY, |rate| (COMMANDS_A_SECOND / rate.max(1.0)).max(DUTY));
+    rested.map_or(window, |rested| rested.mul_f64(duty).min(window))
 }
 
 /// The methods to try, best first.
@@ -249,4 +241,18 @@ async fn string_lengths(store: &Store, run: &Tracked) -> Result<HashMap<Vec<u8>,
         .zip(replies)
         .filter_map(|(key, reply)| Some((key.clone(), decode(reply).ok()?)))
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeated_passes_sample_a_busy_node_only_briefly() {
+        let (window, rested) = (Duration::from_millis(500), Some(Duration::from_secs(5)));
+        let times =
+            [Some(0.0), Some(40_000.0), Some(2e6), None].map(|rate| time_to_sample(window, rested, rate));
+        assert_eq!(times.map(|time| time.as_millis()), [500, 250, 20, 100]);
+        assert_eq!(time_to_sample(window, None, Some(2e6)), window);
+    }
 }

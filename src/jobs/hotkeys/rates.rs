@@ -89,7 +89,11 @@ pub fn of_native(
     traffic: Option<&Traffic>,
     length_of: impl Fn(&[u8]) -> Option<u64>,
 ) -> KeyRates {
-    let seconds = run.duration.as_secs_f64().max(0.001);
+    // Traffic comes in gusts, so a short run stands for the time that its commands take on average.
+    let seconds = match (run.commands, traffic) {
+        (Some(commands @ 1000..), Some(traffic)) => commands as f64 / traffic.all_commands,
+        _ => run.duration.as_secs_f64().max(0.001),
+    };
     let listed_bytes: Vec<u64> = run.keys.values().filter_map(|cost| cost.net_bytes).collect();
     let unlisted_bytes = listed_bytes.iter().min().filter(|_| listed_bytes.len() >= KEYS_TRACKED).copied();
     let all_uses = traffic.map(|traffic| traffic.reads + traffic.writes);

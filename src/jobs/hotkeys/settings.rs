@@ -1,5 +1,7 @@
 //! The settings of the hotkeys job.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,8 +20,8 @@ const READS_FOR_EACH_COPY: u64 = 10;
 pub struct Settings {
     /// How keys are sampled.
     pub method: Method,
-    /// How long each pass measures.
-    pub window: Period,
+    /// How long each pass measures. Default 500ms with HOTKEYS, and otherwise 800ms.
+    pub window: Option<Period>,
     /// How many keys the report lists, besides those that are hot.
     pub top: usize,
     /// The uses a second from which a key is hot.
@@ -39,7 +41,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             method: Method::Auto,
-            window: Period(std::time::Duration::from_millis(800)),
+            window: None,
             top: 16,
             above: 1000,
             cool_down: Period::seconds(30),
@@ -78,47 +80,45 @@ impl Default for SplitSettings {
 }
 
 impl Settings {
+    /// HOTKEYS misses no command, so it has seen as many in less time than MONITOR's bursts.
+    pub fn window(&self, method: Method) -> Duration {
+        let default = Duration::from_millis(if method == Method::Native { 500 } else { 800 });
+        self.window.map_or(default, |window| window.0)
+    }
+
     pub fn problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let mut require = |holds: bool, key: &str, message: &str| {
-            if !holds {
-                problems.push(Problem::new(key, message));
-            }
-        };
-        require(
-            (100..=10_000).contains(&self.window.0.as_millis()),
-            "window",
-            "it must be from 100ms to 10s",
+        let (window, splits) = (self.window(self.method).as_millis(), self.split.is_some());
+        let mut problems = broken(&[
+            ((100..=10_000).contains(&window), "window", "it must be from 100ms to 10s"),
+            ((1..=100).contains(&self.top), "top", "it must be from 1 to 100"),
+            (self.above > 0, "above", "it must be above zero"),
+            (!splits || self.publish, "publish", "readers find copies in cacheops:hot, so [split] needs it"),
+            (!splits || self.method != Method::Lfu, "method", "lfu gives no rates, so [split] cannot use it"),
+        ]);
+        problems.extend(
+            self.split.iter().flat_map(SplitSettings::problems).map(|problem| problem.under("split")),
         );
-        require((1..=100).contains(&self.top), "top", "it must be from 1 to 100");
-        require(self.above > 0, "above", "it must be above zero");
-        if let Some(split) = &self.split {
-            require(self.publish, "publish", "readers find copies in cacheops:hot, so [split] needs it");
-            require(self.method != Method::Lfu, "method", "lfu gives no rates, so [split] cannot use it");
-            problems.extend(split.problems().map(|problem| problem.under("split")));
-        }
         problems
     }
 }
 
 impl SplitSettings {
     fn problems(&self) -> impl Iterator<Item = Problem> {
-        let lowest_rate = LOWEST_SPLIT_RATE.max(READS_FOR_EACH_COPY * self.copies.min(100) as u64);
-        let limits = [
-            ((2..=100).contains(&self.copies), "copies", "it must be from 2 to 100".to_owned()),
-            (
-                self.above >= lowest_rate,
-                "above",
-                format!("with this many copies it must be at least {lowest_rate}"),
-            ),
-            ((1..=64).contains(&self.max_keys), "max_keys", "it must be from 1 to 64".to_owned()),
+        let lowest = LOWEST_SPLIT_RATE.max(READS_FOR_EACH_COPY * self.copies.min(100) as u64);
+        self.prefixes.problem().into_iter().chain(broken(&[
+            ((2..=100).contains(&self.copies), "copies", "it must be from 2 to 100"),
+            (self.above >= lowest, "above", &format!("with this many copies it must be at least {lowest}")),
+            ((1..=64).contains(&self.max_keys), "max_keys", "it must be from 1 to 64"),
             (
                 (1..=1 << 20).contains(&self.max_value_bytes),
                 "max_value_bytes",
-                "it must be from 1 to 1048576".to_owned(),
+                "it must be from 1 to 1048576",
             ),
-        ];
-        let broken = limits.into_iter().filter(|(holds, ..)| !holds);
-        self.prefixes.problem().into_iter().chain(broken.map(|(_, key, message)| Problem::new(key, message)))
+        ]))
     }
+}
+
+/// Each rule is whether it holds, its setting, and its message.
+fn broken(rules: &[(bool, &str, &str)]) -> Vec<Problem> {
+    rules.iter().filter(|rule| !rule.0).map(|&(_, key, message)| Problem::new(key, message)).collect()
 }

@@ -1,6 +1,10 @@
 //! Why a node's keys cannot be sampled.
 
+use std::time::{Duration, Instant};
+
 use crate::store::StoreError;
+
+const REFUSAL_REMEMBERED: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum SampleError {
@@ -28,5 +32,19 @@ impl SampleError {
             Self::Store(error) => error.is_refusal(),
             other => matches!(other, Self::OtherHotkeys | Self::EndlessMonitor),
         }
+    }
+}
+
+/// A refused command counts as an error on the server, so it is not tried again soon.
+#[derive(Default)]
+pub struct LastRefusal(Option<(Instant, SampleError)>);
+
+impl LastRefusal {
+    pub fn note(&mut self, error: &SampleError) {
+        self.0 = error.is_lasting().then(|| (Instant::now(), error.clone()));
+    }
+
+    pub fn current(&self) -> Option<SampleError> {
+        self.0.clone().filter(|(when, _)| when.elapsed() < REFUSAL_REMEMBERED).map(|(_, error)| error)
     }
 }

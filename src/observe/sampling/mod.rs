@@ -22,6 +22,6 @@ mod sketch;
 
 pub use burst::{Burst, Caches, Use, source_of_copy};
 pub use commands::{Access, Action, access_of, is_counted_read};
-pub use error::SampleError;
+pub use error::{LastRefusal, SampleError};
 pub use sampler::{Effort, Sampled, Sampler};
 pub use sketch::{Counts, Reservoir, TopKeys};

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use redis::{Value, cmd};
 
 use super::SampleError;
-use crate::store::{Node, decode};
+use crate::store::{Info, Node, decode};
 
 /// The most that the server allows.
 pub const KEYS_TRACKED: usize = 64;
@@ -26,13 +26,15 @@ pub struct Tracked {
     pub started_at: u64,
     pub active: bool,
     pub duration: Duration,
+    /// How many commands the node ran meanwhile, if INFO says.
+    pub commands: Option<u64>,
     /// The time spent in all commands.
     pub cpu_micros: u64,
     /// Keys of every database, present or not.
     pub keys: HashMap<Vec<u8>, Cost>,
 }
 
-pub async fn sample(node: &Node, window: Duration) -> Result<Tracked, SampleError> {
+pub async fn sample(node: &Node, length: Duration) -> Result<Tracked, SampleError> {
     let get = || cmd("HOTKEYS").arg("GET").take();
     if parse(node.query(get()).await?)?.is_some_and(|run| run.active) {
         return Err(SampleError::TrackingInUse);
@@ -40,18 +42,27 @@ pub async fn sample(node: &Node, window: Duration) -> Result<Tracked, SampleErro
 
     let mut start = redis::pipe();
     start.cmd("HOTKEYS").arg(&["START", "METRICS", "2", "CPU", "NET"]).arg("COUNT").arg(KEYS_TRACKED);
-    start.arg("DURATION").arg(window.as_secs() + 2).add_command(get());
+    start.arg("DURATION").arg(length.as_secs() + 2).add_command(get()).cmd("INFO").arg("stats");
     let mut replies = node.pipeline(&start).await?.into_iter();
     decode::<()>(replies.next().unwrap_or_default())?;
-    let ours = parse(replies.next().unwrap_or_default())?.ok_or(SampleError::OtherHotkeys)?;
+    let ours = with_count(replies)?.ok_or(SampleError::OtherHotkeys)?;
 
-    tokio::time::sleep(window).await;
-    let run = parse(node.query(get()).await?)?.filter(|run| run.started_at == ours.started_at);
+    tokio::time::sleep(length).await;
+    let replies = node.pipeline(redis::pipe().add_command(get()).cmd("INFO").arg("stats")).await?;
+    let run = with_count(replies.into_iter())?.filter(|run| run.started_at == ours.started_at);
     let run = run.ok_or(SampleError::TrackingInUse)?;
     if run.active {
         node.query::<()>(cmd("HOTKEYS").arg("STOP").take()).await?;
     }
-    Ok(run)
+    let commands = run.commands.zip(ours.commands).and_then(|(after, before)| after.checked_sub(before));
+    Ok(Tracked { commands, ..run })
+}
+
+/// From the replies to HOTKEYS GET and INFO. Its `commands` are all that the node has ever run.
+fn with_count(mut replies: impl Iterator<Item = Value>) -> Result<Option<Tracked>, SampleError> {
+    let run = parse(decode(replies.next().unwrap_or_default())?)?;
+    let info = Info::parse(&decode::<String>(replies.next().unwrap_or_default()).unwrap_or_default());
+    Ok(run.map(|run| Tracked { commands: info.get("total_commands_processed"), ..run }))
 }
 
 /// `None` where nothing has been tracked yet.
@@ -72,6 +83,7 @@ fn parse(reply: Value) -> Result<Option<Tracked>, SampleError> {
             started_at: number("collection-start-time-unix-ms")?,
             active: number("tracking-active")? == 1,
             duration: Duration::from_millis(number("collection-duration-ms")?),
+            commands: None,
             cpu_micros: number("all-commands-all-slots-us")?,
             keys,
         })

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::clients::Clients;
 use super::monitor::{self, Manner};
 use super::outcomes::Outcomes;
-use super::{Burst, Caches, SampleError};
+use super::{Burst, Caches, LastRefusal, SampleError};
 use crate::backoff::Backoff;
 use crate::mutex::lock;
 use crate::observe::in_time;
@@ -26,13 +26,11 @@ const BURST_USES: f64 = 2000.0;
 const MOST_SLICES: usize = 5;
 const USES_A_SLICE: usize = 5;
 /// The part of its time for which even the busiest node is listened to. MONITOR halves its speed.
-const LEAST_DUTY: f64 = 0.02;
+const LEAST_DUTY: f64 = 0.005;
 /// After this many bursts without a use, a node is listened to only now and then.
 const IDLE_AFTER: u32 = 10;
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
 const RETRIES: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
-/// A refused command counts as an error on the server, so it is not tried again soon.
-const REFUSAL_REMEMBERED: Duration = Duration::from_secs(300);
 const FIND_PRIMARIES_EVERY: Duration = Duration::from_secs(2);
 /// A subscriber that falls further behind loses bursts.
 const BURSTS_QUEUED: usize = 256;
@@ -40,7 +38,7 @@ const BURSTS_QUEUED: usize = 256;
 /// How much of a node's time a subscriber asks for. The highest request is served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effort {
-    /// For ever: a quarter of a quiet node's time, and a fiftieth of a busy one's.
+    /// For ever: a quarter of a quiet node's time, and about a thousand commands a second of a busy one's.
     Background,
     /// For a result within seconds: most of a quiet node's time, and little more of a busy one's.
     Eager,
@@ -87,7 +85,7 @@ struct Audience {
     subscribers: Vec<Subscriber>,
     primaries: Vec<Node>,
     listeners: HashMap<String, JoinHandle<()>>,
-    refusals: HashMap<String, (Instant, SampleError)>,
+    refusals: HashMap<String, LastRefusal>,
 }
 
 struct Subscriber {
@@ -285,18 +283,17 @@ impl Listener {
 
     async fn listen(&mut self, demand: &Demand) -> Result<Burst, SampleError> {
         let name = self.node.name().to_owned();
-        let refusal = lock(&self.sampler.0.audience).refusals.get(&name).cloned();
+        let refusal = lock(&self.sampler.0.audience).refusals.get(&name).and_then(LastRefusal::current);
         let manner = if demand.outcomes {
             Manner::WithOutcomes { slices: self.slices, by_exists: self.by_exists }
         } else {
             Manner::Plain
         };
         self.length = self.length.min(demand.effort.longest_burst());
-        let mut recorded = match refusal.filter(|(when, _)| when.elapsed() < REFUSAL_REMEMBERED) {
-            Some((_, refusal)) => Err(refusal),
+        let mut recorded = match refusal {
+            Some(refusal) => Err(refusal),
             None => monitor::record(&self.node, self.length, manner).await.inspect_err(|error| {
-                let refusal = error.is_lasting().then(|| (name, (Instant::now(), error.clone())));
-                lock(&self.sampler.0.audience).refusals.extend(refusal);
+                lock(&self.sampler.0.audience).refusals.entry(name).or_default().note(error);
             }),
         };
         if demand.even_if_endless && matches!(recorded, Err(SampleError::EndlessMonitor)) {
@@ -341,7 +338,10 @@ mod tests {
 
     #[test]
     fn a_quiet_server_is_listened_to_for_longer_than_a_busy_one() {
-        assert_eq!([500.0, 10_000.0, 200_000.0].map(|rate| Effort::Background.duty(rate)), [0.25, 0.1, 0.02]);
-        assert_eq!(Effort::Eager.duty(200_000.0), 0.02);
+        assert_eq!(
+            [500.0, 10_000.0, 900_000.0].map(|rate| Effort::Background.duty(rate)),
+            [0.25, 0.1, 0.005]
+        );
+        assert_eq!(Effort::Eager.duty(200_000.0), 0.015);
     }
 }
