@@ -1,4 +1,4 @@
-use cacheopsd::internals::filter::{Format, Geometry, Storage, Target};
+use cacheopsd::internals::filter::{Format, Geometry, Target};
 
 use crate::support::sql::{Engine, Sql};
 use crate::support::{Cluster, Redis};
@@ -7,7 +7,7 @@ use crate::*;
 #[test]
 fn every_bitmap_format_is_stored_bit_for_bit_with_no_ttl_and_no_leftover() {
     let (redis, sql) = (Redis::start(), users(Sql::sqlite(), 5000));
-    for &format in Format::ALL.iter().filter(|format| format.storage() != Storage::Module) {
+    for &format in Format::ALL.iter().filter(|format| **format != Format::RedisBloom) {
         redis.run(&["FLUSHALL"]);
         let settings = format!("{ADDS}format = '{format}'\nitem = 'user:{{id}}'\nencoding = 'utf8'");
         let report = project(&redis.url(), &sql, &settings).report("bloom");

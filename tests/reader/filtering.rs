@@ -1,4 +1,4 @@
-use cacheopsd::internals::filter::{Bitmap, Encoding, Format, Storage};
+use cacheopsd::internals::filter::{Bitmap, Encoding, Format};
 use cacheopsd::reader::Outcome::{Filtered, Hit, Loaded};
 use cacheopsd::reader::{Filter, FilterOptions, Options, Reader};
 
@@ -29,7 +29,7 @@ fn filtered(redis: &Redis, filter: FilterOptions) -> Reader {
 #[tokio::test]
 async fn every_bitmap_format_stops_absent_ids_and_takes_new_ones() {
     let redis = Redis::start();
-    for &format in Format::ALL.iter().filter(|format| format.storage() != Storage::Module) {
+    for &format in Format::ALL.iter().filter(|format| **format != Format::RedisBloom) {
         redis.run(&["FLUSHALL"]);
         let sized = FilterOptions::new("bloom", format, 1000, 1e-4);
         let options = FilterOptions { item: guava().item, encoding: Encoding::Utf16le, ..sized };

@@ -1,6 +1,7 @@
 //! go-zero's `core/bloom`: fourteen separate hashes of the item and a counter.
 
-use super::scheme::{Scheme, murmur3_words};
+use super::murmur3::Murmur3;
+use super::scheme::Scheme;
 use crate::filter::sizing::{Geometry, Target};
 
 const HASHES: u32 = 14;
@@ -18,10 +19,7 @@ impl Scheme for GoZero {
 
     #[inline]
     fn probes(item: &[u8], _: u32) -> impl Iterator<Item = u64> {
-        let (length, mut salted) = (item.len(), [item, &[0]].concat());
-        (0..HASHES).map(move |index| {
-            salted[length] = index as u8;
-            murmur3_words(&salted).0
-        })
+        let start = Murmur3::of(item);
+        (0..HASHES as u8).map(move |index| start.and(index).finish().0)
     }
 }

@@ -1,6 +1,7 @@
 //! Guava's `MURMUR128_MITZ_64`, its default strategy.
 
-use super::scheme::{Scheme, murmur3_words, without_sign};
+use super::murmur3::Murmur3;
+use super::scheme::{Scheme, without_sign};
 use crate::filter::sizing::{Geometry, Target};
 
 pub(super) struct Guava;
@@ -12,7 +13,7 @@ impl Scheme for Guava {
 
     #[inline]
     fn probes(item: &[u8], hashes: u32) -> impl Iterator<Item = u64> {
-        let (first, step) = murmur3_words(item);
+        let (first, step) = Murmur3::of(item).finish();
         (0..hashes).map(move |index| without_sign(first.wrapping_add(step.wrapping_mul(index.into()))))
     }
 }

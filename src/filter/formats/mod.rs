@@ -1,5 +1,7 @@
-//! The filter formats. A new one is a module with a `Scheme`, and a line in the list below.
+//! The filter formats. A *format* is one library's way of sizing a filter and of picking an item's bits, and
+//! its *scheme* is the code for that. A new one is a module with a `Scheme`, and a line in the list below.
 
+mod murmur3;
 mod scheme;
 
 use std::fmt;
@@ -25,8 +27,7 @@ macro_rules! formats {
             /// Every format.
             pub const ALL: &[Self] = &[$(Self::$scheme,)*];
 
-            #[doc(hidden)]
-            pub fn storage(self) -> Storage {
+            pub(crate) fn storage(self) -> Storage {
                 match self { $(Self::$scheme => $module::$scheme::STORAGE,)* }
             }
 

@@ -1,4 +1,4 @@
-//! What each format must define, and the hashing that several of them share.
+//! What each format must define.
 
 use crate::filter::sizing::{Geometry, Target};
 
@@ -25,13 +25,6 @@ pub(super) trait Scheme {
 
     /// An item's bit positions, before they are reduced to the filter's size.
     fn probes(item: &[u8], hashes: u32) -> impl Iterator<Item = u64>;
-}
-
-/// The two words of MurmurHash3 x64-128.
-#[inline]
-pub(super) fn murmur3_words(item: &[u8]) -> (u64, u64) {
-    let hash = murmur3::murmur3_x64_128_of_slice(item, 0);
-    (hash as u64, (hash >> 64) as u64)
 }
 
 /// What Java does to make a `long` non-negative.
