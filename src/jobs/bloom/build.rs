@@ -7,6 +7,7 @@ use super::remote::{FilterKind, Remote};
 use super::report::Proof;
 use super::spec::Bloom;
 use super::staging::{self, Staging};
+use super::tail::Newest;
 use super::{bitmap, live, module, proof};
 use crate::entry::Ids;
 use crate::filter::{Bitmap, Format, Geometry, Inserter, Target};
@@ -88,6 +89,13 @@ impl<'a> Build<'a> {
             self.target.capacity = ids + ids / 4;
             self.bitmap = None;
         }
+    }
+
+    /// Puts the cover on top of `capacity`. Otherwise a table that just fits would have to be scanned twice.
+    pub fn make_room_for_cover(&mut self, newest: Option<&Newest>) {
+        let capacity = self.job.target.capacity;
+        let cover = newest.and_then(|newest| newest.start(self.job, capacity).cover);
+        self.target.capacity = self.target.capacity.max(capacity + cover.map_or(0, |cover| cover.size()));
     }
 
     /// Whether a module's filter can be built in memory and uploaded.

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::live;
-use super::record::Record;
+use super::record::{LatestTail, Record};
 use super::spec::Bloom;
-use super::tail::Tail;
 use crate::entry::Ids;
 use crate::runner::{JobError, NewIds, Services};
 
 pub(super) struct Followed {
     job: Arc<Bloom>,
-    /// With the time of the record that it started from.
-    tail: tokio::sync::Mutex<Option<(i64, Tail)>>,
+    tail: tokio::sync::Mutex<LatestTail>,
 }
 
 impl Followed {
@@ -37,10 +35,7 @@ impl NewIds for Followed {
                 return Ok(false);
             };
             let live = live.guarded_by(job.recipe.items(record.known_ids.iter())?);
-            let mut tail = self.tail.lock().await;
-            tail.take_if(|(began, _)| *began != record.made_millis);
-            let (_, tail) = tail.get_or_insert_with(|| (record.made_millis, Tail::new(record.start)));
-            tail.admit(job, &live, ids).await.map(|()| true)
+            self.tail.lock().await.after(record).admit(job, &live, ids).await.map(|()| true)
         })
     }
 }

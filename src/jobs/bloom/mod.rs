@@ -33,7 +33,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use crate::database::Lane;
-use crate::filter::{Storage, redisson};
+use crate::filter::Storage;
 use crate::ids::IdsQuery;
 use crate::problem::Problem;
 use crate::runner::{Ended, Job, JobError, JobSettings, Needs, Pass, Setup, Watch};
@@ -109,7 +109,6 @@ impl Job for BloomJob {
 impl Bloom {
     fn needs(&self) -> Needs {
         let mut commands = [staging::COMMANDS, &["exists"]].concat();
-        let mut keys = vec![self.settings.key.clone()];
         let mut optional_commands = Vec::new();
         if self.storage() == Storage::Module {
             commands.extend(module::COMMANDS);
@@ -119,7 +118,6 @@ impl Bloom {
         }
         if self.storage() == Storage::BitmapWithConfig {
             commands.extend(["hmget", "hset"]);
-            keys.push(redisson::config_key(&self.settings.key));
         }
         let new_ids = self.settings.new_ids.as_ref().map(|query| {
             (
@@ -130,9 +128,9 @@ impl Bloom {
         Needs {
             commands,
             optional_commands,
-            keys: keys.iter().map(|key| glob_literal(key.as_bytes())).collect(),
+            keys: self.keys().iter().map(|key| glob_literal(key)).collect(),
             queries: [("ids", self.ids.clone())].into_iter().chain(new_ids).collect(),
-            must_not_be_evicted: keys.into_iter().map(String::into_bytes).collect(),
+            must_not_be_evicted: self.keys(),
             ..Needs::default()
         }
     }

@@ -68,6 +68,7 @@ impl<'a> Attempt<'a> {
         if job.settings.new_ids.is_some() || job.settings.new_ids_from.is_some() {
             self.newest = Some(Newest::read(job).await?.accepted_by(&job.settings)?);
         }
+        self.build.make_room_for_cover(self.newest.as_ref());
         let merged = self.scan(before).await?;
         let condition = self.inspect().await?;
         if matches!(condition, Condition::Open | Condition::Foreign) {

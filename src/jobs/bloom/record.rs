@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::decision::TableSize;
 use super::report::BloomReport;
 use super::spec::Bloom;
-use super::tail::Start;
+use super::tail::{Start, Tail};
 use crate::backoff::{Backoff, Reaction};
 use crate::duration::unix_millis;
 use crate::entry::Ids;
@@ -70,6 +70,17 @@ impl Record {
 
     pub async fn save(&self, state: &State, name: &str) -> Result<(), StateError> {
         state.put(name, self).await.map(drop)
+    }
+}
+
+/// The tail that follows on from the latest record.
+#[derive(Default)]
+pub(super) struct LatestTail(Option<(i64, Tail)>);
+
+impl LatestTail {
+    pub fn after(&mut self, record: Record) -> &mut Tail {
+        self.0.take_if(|(began, _)| *began != record.made_millis);
+        &mut self.0.get_or_insert_with(|| (record.made_millis, Tail::new(record.start))).1
     }
 }
 

@@ -3,7 +3,7 @@
 use super::items::Recipe;
 use super::settings::Settings;
 use crate::database::Database;
-use crate::filter::{Geometry, Storage, Target};
+use crate::filter::{Geometry, Storage, Target, redisson};
 use crate::ids::IdsQuery;
 
 pub(super) struct Bloom {
@@ -20,5 +20,12 @@ pub(super) struct Bloom {
 impl Bloom {
     pub fn storage(&self) -> Storage {
         self.settings.format.storage()
+    }
+
+    /// The filter's own key, and that of its config hash if it has one.
+    pub fn keys(&self) -> Vec<Vec<u8>> {
+        let key = &self.settings.key;
+        let config = (self.storage() == Storage::BitmapWithConfig).then(|| redisson::config_key(key));
+        [key.clone()].into_iter().chain(config).map(String::into_bytes).collect()
     }
 }

@@ -3,23 +3,26 @@
 //! A *probe* tests the filter's known ids, and a *poll* asks the database for new rows. Each has its own
 //! loop, so that a lost filter is opened even while the database hangs.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
 use super::decision::Condition;
-use super::record::{Alarm, Record};
+use super::record::{Alarm, LatestTail, Record};
 use super::remote::Remote;
 use super::report::BloomReport;
 use super::spec::Bloom;
-use super::tail::Tail;
 use super::{live, staging};
+use crate::mutex::lock;
 use crate::runner::cadence::beats;
 use crate::runner::{Ended, JobError, Watch};
 
-const PROBE_EVERY: Duration = Duration::from_millis(500);
-const POLL_EVERY: Duration = Duration::from_secs(1);
+/// Of probes and of polls. A key that has gone altogether is noticed sooner.
+const PERIOD: Duration = Duration::from_secs(1);
+/// How long Redisson's config hash is taken to be unchanged, while the known ids pass.
+const CONFIG_LIFE: Duration = Duration::from_secs(30);
 /// A pass on another host writes its record this soon after it has replaced the filter.
 const RECORD_DELAY: Duration = Duration::from_millis(100);
 const REPEAT_FAILURE: Duration = Duration::from_secs(30);
@@ -29,6 +32,10 @@ struct Watcher<'a> {
     watch: &'a Watch,
     /// How many of the two loops are failing.
     failing: AtomicUsize,
+    /// The filter, when it was looked up, and the time of the record that it goes with.
+    found: Mutex<Option<(Remote, Instant, i64)>>,
+    /// The time of the record whose known ids the last probe missed.
+    lacking: Mutex<Option<i64>>,
 }
 
 /// What one poll hands to the next.
@@ -36,8 +43,7 @@ struct Watcher<'a> {
 struct Polls {
     /// The observer's number for the server that holds the filter, which a restart or failover changes.
     era: Option<u64>,
-    /// With the time of the record that it started from.
-    tail: Option<(i64, Tail)>,
+    tail: LatestTail,
 }
 
 pub(super) async fn run(job: &Bloom, watch: &Watch) -> Result<(), JobError> {
@@ -46,16 +52,20 @@ pub(super) async fn run(job: &Bloom, watch: &Watch) -> Result<(), JobError> {
     if watch.last_pass_millis().is_some_and(|started| started < alarm.pass_millis) {
         watch.ask_for_pass(alarm.pass_millis).await?;
     }
-    let watcher = Watcher { job, watch, failing: AtomicUsize::new(0) };
+    let watcher =
+        Watcher { job, watch, failing: AtomicUsize::new(0), found: None.into(), lacking: None.into() };
     let probing = async {
-        let (mut ticks, mut failed, mut reported) = (beats(PROBE_EVERY), None, None);
+        let (mut ticks, mut failed, mut reported) = (beats(PERIOD), None, None);
         loop {
-            ticks.tick().await;
+            tokio::select! {
+                _ = ticks.tick() => {}
+                () = watch.services.polls.until_absent(job.keys()) => *lock(&watcher.found) = None,
+            }
             watcher.post_change(watcher.probe(&mut reported).await, &mut failed).await;
         }
     };
     let polling = async {
-        let (mut ticks, mut failed, mut polls) = (beats(POLL_EVERY), None, Polls::default());
+        let (mut ticks, mut failed, mut polls) = (beats(PERIOD), None, Polls::default());
         loop {
             ticks.tick().await;
             watcher.post_change(watcher.poll(&mut polls).await, &mut failed).await;
@@ -96,8 +106,17 @@ impl Watcher<'_> {
     async fn filter(&self) -> Result<Option<(Remote, Record)>, JobError> {
         let Watch { services, job: id, .. } = self.watch;
         let Some(record) = Record::known(self.job, &services.state, id) else { return Ok(None) };
-        let (live, record) = live::find(self.job, &services.store, Some(record)).await?;
-        Ok(record.map(|record| (live, record)))
+        let is_current =
+            |found: &(_, Instant, i64)| found.1.elapsed() < CONFIG_LIFE && found.2 == record.made_millis;
+        if let Some((live, ..)) = lock(&self.found).clone().filter(is_current) {
+            return Ok(Some((live, record)));
+        }
+        let (live, Some(record)) = live::find(self.job, &services.store, Some(record)).await? else {
+            return Ok(None);
+        };
+        live::ensure_config(self.job, &live).await?;
+        *lock(&self.found) = Some((live.clone(), Instant::now(), record.made_millis));
+        Ok(Some((live, record)))
     }
 
     /// A filter that seems to be someone else's calls for one pass, not one at each probe. So `reported`
@@ -105,14 +124,19 @@ impl Watcher<'_> {
     async fn probe(&self, reported: &mut Option<i64>) -> Result<(), JobError> {
         let (job, Watch { services, job: id, .. }) = (self.job, self.watch);
         let Some((live, record)) = self.filter().await? else { return Ok(()) };
-        live::ensure_config(job, &live).await?;
         if record.successor_millis.is_some() {
             // A key that nobody reads would be the first that a full cache evicts.
             staging::successor_of(&live).contains(&[Vec::new()]).await?;
         }
-        if live::has_known_ids(job, &live, &record).await?
-            || live::condition(job, &live, Some(&record)).await? == Condition::Holding
-        {
+        let is_whole = live::has_known_ids(job, &live, &record).await?;
+        *lock(&self.lacking) = (!is_whole && !record.known_ids.is_empty()).then_some(record.made_millis);
+        if is_whole {
+            return Ok(());
+        }
+        // The application may have made it anew with another geometry.
+        *lock(&self.found) = None;
+        let Some((live, record)) = self.filter().await? else { return Ok(()) };
+        if live::condition(job, &live, Some(&record)).await? == Condition::Holding {
             return Ok(());
         }
         sleep(RECORD_DELAY).await;
@@ -137,7 +161,7 @@ impl Watcher<'_> {
         // A promoted replica or a restored snapshot has the known ids, but may lack the latest adds.
         if let Some(era) = self.watch.services.observer.era_of(self.job.settings.key.as_bytes()).await {
             if polls.era.is_some_and(|before| before != era) {
-                polls.tail = None;
+                polls.tail = LatestTail::default();
                 Alarm::raise(self.watch, false).await?;
             }
             polls.era = Some(era);
@@ -148,12 +172,10 @@ impl Watcher<'_> {
         let Some((live, record)) = self.filter().await? else { return Ok(()) };
         let live = live.guarded_by(self.job.recipe.items(record.known_ids.iter())?);
         // Until a pass has mended it, there is no use in asking the database.
-        if !live.has_all(&live.known_items).await? {
+        if *lock(&self.lacking) == Some(record.made_millis) {
             return Ok(());
         }
-        polls.tail.take_if(|(began, _)| *began != record.made_millis);
-        let (_, tail) = polls.tail.get_or_insert_with(|| (record.made_millis, Tail::new(record.start)));
-        match tail.catch_up(self.job, &live).await {
+        match polls.tail.after(record).catch_up(self.job, &live).await {
             // The probe deals with it.
             Err(JobError::FilterLost) => Ok(()),
             result => result,
