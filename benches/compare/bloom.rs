@@ -61,15 +61,15 @@ pub fn run(bench: &Bench) {
             Engine::Sqlite => format!("sqlite3 {}/shop.db 'SELECT id FROM users'", sql.folder().display()),
         };
         let limit: Contender = &mut || pipeline(&format!("{export} > /dev/null"));
-        bench.compare(
-            &case,
-            if variation.is("") { "1.5× the limit's time; 68 MB" } else { "" },
-            &mut product,
-            None,
-            Some(limit),
+        let target = match variation.0 {
+            "1k" | "merge" => "",
+            _ => "1.5× the limit's time",
+        };
+        bench.compare(&case, target, &mut product, None, Some(limit));
+        bench.figure(
+            &format!("{case}, commands over 10 ms"),
+            "only the allocation",
+            &servers.slow_commands(),
         );
-        if variation.is("") {
-            bench.figure("bloom, commands over 10 ms", "only the allocation", &servers.slow_commands());
-        }
     }
 }
