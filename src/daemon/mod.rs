@@ -182,7 +182,9 @@ impl Attachment {
             self.services.finish().await;
             let store = self.services.impatient().store;
             let withdraw = async { self.announcer.lock().await.withdraw(&store).await };
-            let last_words = async { tokio::join!(self.services.observer.publish(), withdraw) };
+            let last_words = async {
+                tokio::join!(self.services.state.sync(), self.services.observer.publish(), withdraw)
+            };
             let _ = timeout(Duration::from_secs(1), last_words).await;
         };
         if timeout(LONGEST_DRAIN, drained).await.is_err() {

@@ -121,16 +121,13 @@ impl Board {
     }
 
     pub(super) async fn post_pass(&self, job: &Identity, posting: &Posting) {
-        self.post(job, &posting.with_report(StoredReport::of(&posting.report))).await;
-    }
-
-    pub(super) async fn post_watch(&self, job: &Identity, report: &Report) {
-        self.post(job, &StoredReport::of(report)).await;
-    }
-
-    async fn post(&self, job: &Identity, value: &impl Document) {
-        if let Err(error) = self.0.put(&job.id, value).await {
+        if let Err(error) = self.0.put(&job.id, &posting.with_report(StoredReport::of(&posting.report))).await
+        {
             tracing::warn!(job = job.name, "{error}");
         }
+    }
+
+    pub(super) fn post_watch(&self, job: &Identity, report: &Report) {
+        self.0.put_later(&job.id, &StoredReport::of(report));
     }
 }

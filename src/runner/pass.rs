@@ -100,10 +100,10 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Puts the watch's present findings on the board. It writes a file and a key, so post every few
-    /// seconds or upon a change.
+    /// Puts the watch's present findings on the board. It writes a file, so post every few seconds or
+    /// upon a change.
     pub async fn post(&self, ended: Ended) {
-        self.post_outcome(ended.outcome, ended.message, Some(ended.details)).await;
+        self.post_outcome(ended.outcome, ended.message, Some(ended.details));
     }
 
     /// Has the daemon start a pass at this time, whatever the schedule says.
@@ -131,12 +131,7 @@ impl Watch {
         self.services.board().pass(&self.named).map(|last| last.report.started_millis)
     }
 
-    pub(super) async fn post_outcome(
-        &self,
-        outcome: Outcome,
-        message: Option<String>,
-        details: Option<Details>,
-    ) {
+    pub(super) fn post_outcome(&self, outcome: Outcome, message: Option<String>, details: Option<Details>) {
         let report = Report {
             job: self.named.name.clone(),
             kind: self.named.kind.name.to_owned(),
@@ -149,6 +144,6 @@ impl Watch {
             details,
             work: Some(self.named.work),
         };
-        self.services.board().post_watch(&self.named, &report).await;
+        self.services.board().post_watch(&self.named, &report);
     }
 }

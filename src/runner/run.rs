@@ -225,14 +225,14 @@ pub async fn run_watch(
         let is_old = |last: &Report| last.outcome != Outcome::Ok && last.started_millis <= started_millis;
         if services.board().watch(job).as_ref().is_some_and(is_old) {
             tracing::info!(job = job.name, "its watch works again");
-            watch.post_outcome(Outcome::Ok, None, None).await;
+            watch.post_outcome(Outcome::Ok, None, None);
         }
         std::future::pending().await
     };
     let (result, _) = supervised(work, &watch.stop, lease.as_ref(), clear_old_failure).await;
     let result = result.map_err(|breakdown| breakdown.message);
     if let Err(message) = &result {
-        watch.post_outcome(Outcome::Failed, Some(message.clone()), None).await;
+        watch.post_outcome(Outcome::Failed, Some(message.clone()), None);
     }
     if let Some(lease) = lease {
         lease.release().await;

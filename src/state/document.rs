@@ -42,6 +42,9 @@ pub struct Encoded {
     /// Tells our own write from another host's that has the same revision and value.
     #[serde(default)]
     nonce: u32,
+    /// See [`State::changed_millis`](super::State::changed_millis).
+    #[serde(skip)]
+    pub(super) changed_millis: Option<i64>,
     /// The daemon consults some documents twice a second, and parses each only once.
     #[serde(skip)]
     decoded: OnceLock<Result<Box<dyn Any + Send + Sync>, Unreadable>>,
@@ -50,7 +53,14 @@ pub struct Encoded {
 impl Encoded {
     pub fn of<T: Document>(value: &T, revision: i64) -> Self {
         let value = serde_json::value::to_raw_value(value).expect("stored types have only text keys");
-        Self { version: T::VERSION, revision, value, nonce: fastrand::u32(..), decoded: OnceLock::new() }
+        Self {
+            version: T::VERSION,
+            revision,
+            value,
+            nonce: fastrand::u32(..),
+            changed_millis: None,
+            decoded: OnceLock::new(),
+        }
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {

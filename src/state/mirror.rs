@@ -1,25 +1,13 @@
 //! The hash in Redis through which hosts share documents: `NAME` holds one, `#NAME` its revision.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use redis::{Cmd, FromRedisValue, cmd};
 
 use super::Encoded;
-use crate::store::{Script, Store, StoreError};
-
-static REVISIONS: Script = Script::new(
-    "local revisions = {}
-    for _, field in ipairs(lookup('HKEYS', KEYS[1])) do
-      if string.sub(field, 1, 1) == '#' then
-        revisions[#revisions + 1] = string.sub(field, 2)
-        revisions[#revisions + 1] = lookup('HGET', KEYS[1], field)
-      end
-    end
-    return revisions",
-);
-
-static FETCH: Script = Script::new(
-    "local revision = tonumber(lookup('HGET', KEYS[1], '#' .. ARGV[1])) or 0
-    return {revision, revision > tonumber(ARGV[2]) and lookup('HGET', KEYS[1], ARGV[1])}",
-);
+use crate::store::{Batch, Script, Store, StoreError};
 
 static OFFER: Script = Script::new(
     "local revision = tonumber(lookup('HGET', KEYS[1], '#' .. ARGV[1])) or 0
@@ -33,23 +21,36 @@ static OFFER: Script = Script::new(
 #[derive(Clone)]
 pub(super) struct Mirror {
     store: Store,
-    key: [Vec<u8>; 1],
+    key: Vec<u8>,
+    /// The ACL that the first release printed does not allow it.
+    is_hmget_refused: Arc<AtomicBool>,
 }
 
 impl Mirror {
     pub fn new(store: Store) -> Self {
-        Self { key: [store.own_key("state")], store }
+        Self { key: store.own_key("state"), store, is_hmget_refused: Arc::default() }
     }
 
     pub async fn revisions(&self) -> Result<HashMap<String, i64>, StoreError> {
-        self.store.eval(&REVISIONS, &self.key, 0).await
+        let mut fields: Vec<String> = self.store.run(&self.key, self.command("HKEYS")).await?;
+        fields.retain(|field| field.starts_with('#'));
+        let revisions = self.values::<String>(&fields).await?;
+        let parse = |(field, revision): (&String, Option<String>)| {
+            Some((field[1..].to_owned(), revision?.parse().ok()?))
+        };
+        Ok(fields.iter().zip(revisions).filter_map(parse).collect())
     }
 
-    /// The mirrored revision, and the document if that is above `known`.
-    pub async fn fetch(&self, name: &str, known: i64) -> Result<(i64, Option<Encoded>), StoreError> {
-        let (revision, bytes): (i64, Option<Vec<u8>>) =
-            self.store.eval(&FETCH, &self.key, (name, known)).await?;
-        Ok((revision, bytes.and_then(|bytes| Encoded::parse(&bytes).ok())))
+    /// 0 if there is no such document.
+    pub async fn revision(&self, name: &str) -> Result<i64, StoreError> {
+        let read = self.command("HGET").arg(format!("#{name}")).take();
+        let revision: Option<String> = self.store.run(&self.key, read).await?;
+        Ok(revision.and_then(|revision| revision.parse().ok()).unwrap_or(0))
+    }
+
+    pub async fn documents(&self, names: &[String]) -> Result<Vec<Option<Encoded>>, StoreError> {
+        let stored = self.values::<Vec<u8>>(names).await?;
+        Ok(stored.into_iter().map(|bytes| Encoded::parse(&bytes?).ok()).collect())
     }
 
     /// Stores the document in place of a revision up to `replacing`, or returns the one that kept it out.
@@ -59,11 +60,35 @@ impl Mirror {
         document: &Encoded,
         replacing: i64,
     ) -> Result<Option<i64>, StoreError> {
-        self.store.eval(&OFFER, &self.key, (name, document.revision, document.to_bytes(), replacing)).await
+        self.store.eval(&OFFER, &[&self.key], (name, document.revision, document.to_bytes(), replacing)).await
+    }
+
+    /// Stores them in one command, whatever is there.
+    pub async fn overwrite(&self, documents: &[(String, Arc<Encoded>)]) -> Result<(), StoreError> {
+        let mut write = self.command("HSET");
+        for (name, document) in documents {
+            write.arg((format!("#{name}"), document.revision, name)).arg(document.to_bytes());
+        }
+        if documents.is_empty() { Ok(()) } else { self.store.run(&self.key, write).await }
     }
 
     pub async fn remove(&self, name: &str) -> Result<(), StoreError> {
-        let [key] = &self.key;
-        self.store.run(key, redis::cmd("HDEL").arg(key).arg(name).arg(format!("#{name}")).take()).await
+        self.store.run(&self.key, self.command("HDEL").arg(name).arg(format!("#{name}")).take()).await
+    }
+
+    async fn values<T: FromRedisValue>(&self, fields: &[String]) -> Result<Vec<Option<T>>, StoreError> {
+        if fields.len() > 1 && !self.is_hmget_refused.load(Ordering::Relaxed) {
+            match self.store.run(&self.key, self.command("HMGET").arg(fields).take()).await {
+                Err(error) if error.is_refusal() => self.is_hmget_refused.store(true, Ordering::Relaxed),
+                values => return values,
+            }
+        }
+        let mut batch = Batch::with_capacity(fields.len());
+        fields.iter().for_each(|field| batch.push(&self.key, self.command("HGET").arg(field).take()));
+        self.store.send(batch).await?.decode()
+    }
+
+    fn command(&self, name: &str) -> Cmd {
+        cmd(name).arg(&self.key).take()
     }
 }

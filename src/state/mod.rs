@@ -9,9 +9,11 @@ mod document;
 mod folder;
 mod mirror;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
 
 pub use document::{Document, Encoded, Unreadable};
 pub use folder::{Folder, user_folder};
@@ -38,6 +40,9 @@ const UPDATE_TRIES: usize = 50;
 /// Hosts remove a document one after another. Each refuses it for this long, or they would keep giving it back to each other.
 const REMOVAL_LASTS: Duration = Duration::from_secs(30);
 
+/// A document may have half a megabyte, and one reply should not keep Redis for long.
+const DOCUMENTS_IN_A_READ: usize = 16;
+
 /// Marks the files of shared documents among the folder's others.
 const SHARED: &str = "shared.";
 
@@ -45,28 +50,28 @@ const SHARED: &str = "shared.";
 pub struct State {
     folder: Folder,
     mirror: Mirror,
-    /// Stands in when the folder is full or read-only.
-    memory: Arc<Mutex<HashMap<String, Arc<Encoded>>>>,
-    /// The changes of one document that this process makes take turns.
-    updating: Arc<Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>>,
-    /// The revisions that were removed lately, and when.
-    removed: Arc<Mutex<HashMap<String, (i64, Instant)>>>,
+    memory: Arc<Mutex<Memory>>,
     changes: tokio::sync::watch::Sender<()>,
     writable: bool,
+}
+
+/// All by a document's name.
+#[derive(Default)]
+struct Memory {
+    /// They stand in when the folder is full or read-only.
+    documents: HashMap<String, Arc<Encoded>>,
+    /// The changes of one document that this process makes take turns.
+    turns: HashMap<String, Arc<tokio::sync::Mutex<()>>>,
+    /// The revisions that were removed lately, and when.
+    removed: HashMap<String, (i64, Instant)>,
+    /// Those from [`State::put_later`].
+    unsent: HashSet<String>,
 }
 
 impl State {
     pub fn new(folder: Folder, store: &Store) -> Self {
         let mirror = Mirror::new(store.with_patience(Duration::ZERO));
-        Self {
-            folder,
-            mirror,
-            memory: Arc::default(),
-            updating: Arc::default(),
-            removed: Arc::default(),
-            changes: Default::default(),
-            writable: true,
-        }
+        Self { folder, mirror, memory: Arc::default(), changes: Default::default(), writable: true }
     }
 
     /// A view that changes neither the folder nor Redis.
@@ -101,13 +106,16 @@ impl State {
         self.remembered(&name)?.decode_once(&name).ok()
     }
 
+    /// When this process saw the known revision replace another, by this host's clock.
+    pub fn changed_millis<T: Document>(&self, subject: &str) -> Option<i64> {
+        self.remembered(&name_of::<T>(subject))?.changed_millis
+    }
+
     /// Replaces a document, whatever it held. `Ok(false)` means that Redis did not take it, so only
     /// this host has it yet.
     pub async fn put<T: Document>(&self, subject: &str, value: &T) -> Result<bool, StateError> {
         let name = name_of::<T>(subject);
-        // A revision follows the clock, but must also beat that of a host whose clock is ahead.
-        self.read_file(&name);
-        let mut saved = self.adopt(&name, Encoded::of(value, unix_millis().max(self.revision(&name) + 1)));
+        let mut saved = self.adopt_next(&name, value);
         if !self.writable {
             return Ok(false);
         }
@@ -117,6 +125,15 @@ impl State {
             mirrored = self.offer(&name).await;
         }
         kept(name, saved, mirrored.map(drop))
+    }
+
+    /// The same, but Redis gets it with the next [`Self::sync`], in one command for all such documents.
+    /// It is for those that only one host writes at a time.
+    pub fn put_later<T: Document>(&self, subject: &str, value: &T) {
+        let name = name_of::<T>(subject);
+        // The folder reports its own failures.
+        let _ = self.adopt_next(&name, value);
+        self.memory().unsent.insert(name);
     }
 
     /// Changes a document without losing a change that another process makes at the same time.
@@ -129,7 +146,7 @@ impl State {
         mut change: impl FnMut(Option<T>) -> Option<T>,
     ) -> Result<bool, StateError> {
         let name = name_of::<T>(subject);
-        let turn = lock(&self.updating).entry(name.clone()).or_default().clone();
+        let turn = self.memory().turns.entry(name.clone()).or_default().clone();
         let _alone = turn.lock().await;
         for _ in 0..UPDATE_TRIES {
             self.catch_up(&name).await;
@@ -159,7 +176,7 @@ impl State {
     /// When each subject of these kinds of document last had one written, as of the last [`Self::sync`].
     pub fn subjects(&self, kinds: &[&str]) -> HashMap<String, i64> {
         let mut subjects = HashMap::new();
-        for (name, document) in self.memory().iter() {
+        for (name, document) in &self.memory().documents {
             if let Some((_, subject)) = name.split_once('.').filter(|(kind, _)| kinds.contains(kind)) {
                 let newest = subjects.entry(subject.to_owned()).or_insert(document.revision);
                 *newest = document.revision.max(*newest);
@@ -171,9 +188,11 @@ impl State {
     /// Removes a subject's documents of these kinds, local and shared. A host that still has one puts it back.
     pub async fn remove(&self, kinds: &[&str], subject: &str) -> Result<(), StoreError> {
         for name in kinds.iter().filter(|_| self.writable).map(|kind| format!("{kind}.{subject}")) {
-            let revision = self.revision(&name);
-            lock(&self.removed).insert(name.clone(), (revision, Instant::now()));
-            self.memory().remove(&name);
+            {
+                let mut memory = self.memory();
+                let revision = memory.documents.remove(&name).map_or(0, |document| document.revision);
+                memory.removed.insert(name.clone(), (revision, Instant::now()));
+            }
             self.folder.remove_file(&name);
             self.folder.remove_file(&format!("{SHARED}{name}"));
             self.mirror.remove(&name).await?;
@@ -186,29 +205,43 @@ impl State {
         for file in self.folder.changed(SHARED) {
             self.read_file(&file[SHARED.len()..]);
         }
-        let mirrored = self.mirror.revisions().await?;
-        let names: BTreeSet<String> = self.memory().keys().chain(mirrored.keys()).cloned().collect();
-        for name in names {
-            if mirrored.get(&name) != Some(&self.revision(&name)) {
-                self.exchange(&name).await?;
-            }
-        }
-        Ok(())
+        self.exchange(self.mirror.revisions().await?, |_| true).await
     }
 
+    /// The same for one document, as far as Redis answers.
     async fn catch_up(&self, name: &str) {
         self.read_file(name);
-        let _ = self.exchange(name).await;
+        if let Ok(revision) = self.mirror.revision(name).await {
+            let _ = self.exchange([(name.to_owned(), revision)].into(), |other| other == name).await;
+        }
     }
 
-    /// Gives the newer side's revision to the other.
-    async fn exchange(&self, name: &str) -> Result<(), StoreError> {
-        let ours = self.revision(name);
-        match self.mirror.fetch(name, ours).await? {
-            (_, Some(newer)) => drop(self.adopt(name, newer)),
-            // A full Redis cannot take it, which is no reason to stop reading the others.
-            (theirs, None) if theirs < ours && self.writable => drop(self.offer(name).await),
-            _ => {}
+    /// Gives each side the revisions that are newer on the other. `mirrored` has those of Redis, for the
+    /// names that are `covered`.
+    async fn exchange(
+        &self,
+        mut mirrored: HashMap<String, i64>,
+        is_covered: impl Fn(&str) -> bool,
+    ) -> Result<(), StoreError> {
+        let (mut overwrites, mut offers) = (Vec::new(), Vec::new());
+        {
+            let Memory { documents, unsent, .. } = &mut *self.memory();
+            for (name, ours) in documents.iter().filter(|(name, _)| self.writable && is_covered(name)) {
+                match (mirrored.get(name) < Some(&ours.revision), unsent.remove(name)) {
+                    (true, true) => overwrites.push((name.clone(), ours.clone())),
+                    (true, false) => offers.push(name.clone()),
+                    (false, _) => {}
+                }
+            }
+            mirrored.retain(|name, theirs| *theirs > documents.get(name).map_or(0, |ours| ours.revision));
+        }
+        // A full Redis cannot take them, which is no reason not to read the others.
+        let _ = self.mirror.overwrite(&overwrites).await;
+        join_all(offers.iter().map(|name| self.offer(name))).await;
+        for names in Vec::from_iter(mirrored.into_keys()).chunks(DOCUMENTS_IN_A_READ) {
+            for (name, newer) in names.iter().zip(self.mirror.documents(names).await?) {
+                let _ = newer.map(|newer| self.adopt(name, newer));
+            }
         }
         Ok(())
     }
@@ -225,6 +258,12 @@ impl State {
         }
     }
 
+    /// A revision follows the clock, but must also beat that of a host whose clock is ahead.
+    fn adopt_next<T: Document>(&self, name: &str, value: &T) -> std::io::Result<()> {
+        self.read_file(name);
+        self.adopt(name, Encoded::of(value, unix_millis().max(self.revision(name) + 1)))
+    }
+
     fn adopt(&self, name: &str, document: Encoded) -> std::io::Result<()> {
         match self.remember(name, document) {
             Some(document) => self.folder.write(&format!("{SHARED}{name}"), &document),
@@ -232,31 +271,29 @@ impl State {
         }
     }
 
-    fn remember(&self, name: &str, document: Encoded) -> Option<Arc<Encoded>> {
-        let mut removed = lock(&self.removed);
+    fn remember(&self, name: &str, mut document: Encoded) -> Option<Arc<Encoded>> {
+        let Memory { documents, removed, .. } = &mut *self.memory();
         removed.retain(|_, (_, when)| when.elapsed() < REMOVAL_LASTS);
-        if removed.get(name).is_some_and(|(revision, _)| *revision >= document.revision) {
+        let known = documents.get(name).map(|known| known.revision);
+        if known.max(removed.get(name).map(|(revision, _)| *revision)) >= Some(document.revision) {
             return None;
         }
-        let mut memory = self.memory();
-        if memory.get(name).is_some_and(|known| known.revision >= document.revision) {
-            return None;
-        }
+        document.changed_millis = known.map(|_| unix_millis());
         let document = Arc::new(document);
-        memory.insert(name.to_owned(), document.clone());
+        documents.insert(name.to_owned(), document.clone());
         self.changes.send_replace(());
         Some(document)
     }
 
     fn remembered(&self, name: &str) -> Option<Arc<Encoded>> {
-        self.memory().get(name).cloned()
+        self.memory().documents.get(name).cloned()
     }
 
     fn revision(&self, name: &str) -> i64 {
-        self.memory().get(name).map_or(0, |document| document.revision)
+        self.memory().documents.get(name).map_or(0, |document| document.revision)
     }
 
-    fn memory(&self) -> MutexGuard<'_, HashMap<String, Arc<Encoded>>> {
+    fn memory(&self) -> MutexGuard<'_, Memory> {
         lock(&self.memory)
     }
 }

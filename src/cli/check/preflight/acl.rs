@@ -26,8 +26,8 @@ const OWN_COMMANDS: &[&str] = &[
     "zrem",
     "zremrangebyscore",
 ];
-/// MULTI without EXEC runs nothing. It is how permissions are tested.
-const OWN_OPTIONAL_COMMANDS: &[&str] = &["client|no-touch", "client|setname", "multi"];
+/// EXISTS and HMGET save commands. MULTI without EXEC runs nothing, and is how permissions are tested.
+const OWN_OPTIONAL_COMMANDS: &[&str] = &["client|no-touch", "client|setname", "exists", "hmget", "multi"];
 /// What goes with a command that a job names.
 const COMPANIONS: [(&str, &[&str]); 1] = [("monitor", &["client|info", "ping"])];
 /// An ACL that names a command which the server lacks is refused whole.
