@@ -27,6 +27,7 @@ mod services;
 mod setup;
 mod status;
 pub mod task;
+mod watch_leases;
 
 pub use board::{Board, Posting};
 pub use error::JobError;
@@ -42,12 +43,13 @@ pub use progress::Progress;
 pub use readiness::Top;
 pub use report::{Outcome, Report};
 pub use roster::{Lineup, Roster};
-pub use run::{LEASE_LIFE, Run, pass_lease, run_watch};
+pub use run::{Run, pass_lease, run_watch};
 pub use sample::Sample;
 pub use schedule::Schedule;
 pub use services::{Inventory, Services};
 pub use setup::{JobSettings, KindVisitor, Setup, Tables};
 pub use status::JobStatus;
+pub use watch_leases::{LEASE_LIFE, WatchLeases};
 
 use crate::state::Document;
 

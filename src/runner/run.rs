@@ -8,15 +8,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Details, Ended, JobError, Lease, NamedJob, Options, Outcome, Pass, Posting, Progress, Report, Services,
-    Watch,
+    Details, Ended, JobError, LEASE_LIFE, Lease, NamedJob, Options, Outcome, Pass, Posting, Progress, Report,
+    Services, Watch, WatchLeases,
 };
 use crate::backoff::Backoff;
 use crate::duration::{Period, unix_millis};
 use crate::store::{Lock, StoreError};
-
-/// How long a dead holder keeps the others out.
-pub const LEASE_LIFE: Duration = Duration::from_secs(6);
 
 /// How long work may go on after it was told to stop.
 const GRACE: Duration = Duration::from_secs(10);
@@ -153,8 +150,8 @@ impl Run {
             sleep(*time_limit).await;
             format!("the time limit of {} was reached", Period(*time_limit))
         };
-        let lease = lease.filter(|_| job.lease() == Lease::Required);
-        let (result, cause) = supervised(job.pass(&self.pass), &self.pass.stop, lease, out_of_time).await;
+        let lost = lease.filter(|_| job.lease() == Lease::Required).map(Lock::lost);
+        let (result, cause) = supervised(job.pass(&self.pass), &self.pass.stop, lost, out_of_time).await;
         let explain =
             |message: String| cause.iter().fold(message, |message, cause| format!("{message}: {cause}"));
         match result {
@@ -185,12 +182,13 @@ impl Run {
     }
 }
 
-/// Keeps the job's watch going while this process has its lease. `None` if the job has no watch.
+/// Waits for the lease of the job's watch, and keeps that going while it is held. `None` if the job has no watch.
 ///
-/// `Ok` means that it was stopped, lost its lease, or that another host is watching.
+/// `Ok` means that it was stopped or lost its lease.
 pub async fn run_watch(
     job: &NamedJob,
     services: &Services,
+    leases: &WatchLeases,
     stop: &CancellationToken,
 ) -> Option<Result<(), String>> {
     let watch = Watch {
@@ -202,22 +200,12 @@ pub async fn run_watch(
     let work = job.job.watch(&watch)?;
     let lease = match job.job.lease() {
         Lease::None => None,
-        _ => {
-            let key = services.store.own_key(&format!("lease:watch:{}", job.id));
-            let asked = stop
-                .run_until_cancelled(Lock::acquire(&services.store, &key, &services.host, LEASE_LIFE))
-                .await;
-            match asked.unwrap_or(Ok(None)) {
-                Ok(Some(lease)) => Some(lease),
-                Ok(None) => return Some(Ok(())),
-                // The passes report this; a watch should be back the moment that Redis is.
-                Err(error) => {
-                    tracing::debug!(job = job.name, "no lease for the watch: {error}");
-                    return Some(Ok(()));
-                }
-            }
-        }
+        _ => match stop.run_until_cancelled(leases.take(&job.id)).await {
+            None => return Some(Ok(())),
+            lease => lease,
+        },
     };
+    tracing::debug!(job = job.name, "its watch starts");
     let started_millis = unix_millis();
     let clear_old_failure = async {
         sleep(WATCH_RECOVERY).await;
@@ -229,13 +217,11 @@ pub async fn run_watch(
         }
         std::future::pending().await
     };
-    let (result, _) = supervised(work, &watch.stop, lease.as_ref(), clear_old_failure).await;
+    let (result, _) =
+        supervised(work, &watch.stop, lease.as_ref().map(|lease| &lease.lost), clear_old_failure).await;
     let result = result.map_err(|breakdown| breakdown.message);
     if let Err(message) = &result {
         watch.post_outcome(Outcome::Failed, Some(message.clone()), None);
-    }
-    if let Some(lease) = lease {
-        lease.release().await;
     }
     Some(result)
 }
@@ -244,11 +230,11 @@ pub async fn run_watch(
 async fn supervised<T>(
     work: impl Future<Output = Result<T, JobError>>,
     stop: &CancellationToken,
-    lease: Option<&Lock>,
+    lease_lost: Option<&CancellationToken>,
     out_of_time: impl Future<Output = String>,
 ) -> (Result<T, Breakdown>, Option<String>) {
     let mut cause = None;
-    let lost = lease.map_or_else(CancellationToken::new, |lease| lease.lost().clone());
+    let lost = lease_lost.cloned().unwrap_or_default();
     let overstayed = async {
         cause = tokio::select! {
             () = stop.cancelled() => None,

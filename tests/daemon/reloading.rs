@@ -27,23 +27,29 @@ fn is_ready(daemon: &Daemon) -> bool {
 #[test]
 fn only_the_jobs_whose_settings_changed_are_restarted() {
     let (redis, sql) = (Redis::start(), database());
-    let project = shop::project(&redis.url(), &sql, "settle = '50ms'", "every = '1h'\nrate = 1");
+    let project = shop::project(
+        &redis.url(),
+        &sql,
+        "settle = '50ms'\n[log]\nlevel = 'debug'",
+        "every = '1h'\nrate = 1",
+    );
     project.job("bloom", BLOOM).job("other", &format!("{WARMUP}every = '1h'\nrate = 1"));
     let daemon = project.daemon();
     // A lease's token is new each time that it is taken.
     let token = |lease: &str| wait_for(lease, || redis.get(&format!("cacheops:lease:{lease}")));
-    let tokens = || ["pass:warmup", "pass:other", "watch:bloom"].map(token);
-    let first = tokens();
+    let first = ["pass:warmup", "pass:other"].map(token);
+    let watch_starts = || daemon.log().matches("its watch starts").count();
+    wait_until("the filter's watch", || watch_starts() == 1);
 
     project.job("other", &format!("{WARMUP}every = '1h'\nrate = 2"));
     reload(&daemon);
     wait_until("the changed job to start again", || token("pass:other") != first[1]);
-    assert_eq!([token("pass:warmup"), token("watch:bloom")], [first[0].clone(), first[2].clone()]);
+    assert_eq!((token("pass:warmup"), watch_starts()), (first[0].clone(), 1));
 
     rewrite(&project, "ttl = '1h'", "ttl = '2h'");
     reload(&daemon);
     wait_until("the cache's job to start again", || token("pass:warmup") != first[0]);
-    assert_eq!(token("watch:bloom"), first[2]);
+    assert_eq!(watch_starts(), 1);
 }
 
 #[test]

@@ -131,8 +131,9 @@ impl World {
     /// The daemon that has the watch's lease.
     fn follower(&self) -> usize {
         crate::support::wait_for("a follower", || {
-            let holder = self.redis.get("cacheops:lease:watch:follow")?;
-            self.daemons.iter().position(|daemon| holder.contains(&format!(":{}", daemon.pid())))
+            let holder = self.redis.get("cacheops:lease:watches")?;
+            let holder = holder.lines().find(|line| line.split(['\t', ' ']).any(|id| id == "follow"))?;
+            self.daemons.iter().position(|daemon| holder.contains(&format!(":{}\t", daemon.pid())))
         })
     }
 
