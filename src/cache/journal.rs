@@ -8,8 +8,9 @@ use redis::cmd;
 use super::Backend;
 use super::record::Record;
 use crate::duration::unix_millis;
+use crate::observe::{in_time, which_exist};
 use crate::state::{Encoded, Unreadable};
-use crate::store::StoreError;
+use crate::store::{Store, StoreError};
 
 /// `MILLIS-RANDOM`: a record's age is known without reading it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,6 +28,22 @@ impl RecordName {
     }
 }
 
+fn key_of(store: &Store, cache: &str) -> Vec<u8> {
+    store.own_key(&format!("journal:{cache}"))
+}
+
+impl Backend {
+    /// Whether each of these caches may have records. It takes one command for all while none has.
+    pub async fn have_journals(&self, caches: &[&str]) -> Vec<bool> {
+        let store = self.store.with_patience(Duration::ZERO);
+        let keys: Vec<Vec<u8>> = caches.iter().map(|cache| key_of(&store, cache)).collect();
+        let mirrored = in_time(which_exist(&store, &keys)).await.unwrap_or_else(|_| vec![true; keys.len()]);
+        let subjects = self.state.folder().subjects::<Record>();
+        let local: BTreeSet<&str> = subjects.iter().filter_map(|it| Some(it.rsplit_once('/')?.0)).collect();
+        caches.iter().zip(mirrored).map(|(cache, is_mirrored)| is_mirrored || local.contains(cache)).collect()
+    }
+}
+
 pub(super) struct Journal<'a> {
     backend: &'a Backend,
     key: Vec<u8>,
@@ -35,11 +52,7 @@ pub(super) struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     pub fn new(backend: &'a Backend, cache: &str) -> Self {
-        Self {
-            backend,
-            key: backend.store.own_key(&format!("journal:{cache}")),
-            subject_prefix: format!("{cache}/"),
-        }
+        Self { backend, key: key_of(&backend.store, cache), subject_prefix: format!("{cache}/") }
     }
 
     /// Either copy will do: the folder outlives an eviction, and Redis outlives this host.

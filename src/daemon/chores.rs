@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
 use super::context::Context;
 use super::vitals::{self, TREND_MILLIS, TrendPoint};
 use crate::alerts::Alerts;
-use crate::cache::{CacheError, replay_journal};
+use crate::cache::{Backend, Cache, CacheError, replay_journal};
 use crate::runner::cadence::until_beat;
-use crate::runner::{Announcer, Lineup, NamedJob, Services, Top};
+use crate::runner::{Announcer, NamedJob, Services, Top};
 use crate::store::Failure;
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
@@ -72,48 +72,54 @@ pub(super) async fn announce(
 pub(super) async fn check_tops(context: Context) {
     let services = context.services.impatient();
     loop {
-        let mut gone = HashSet::new();
-        for job in &context.roster.lineup().jobs {
-            if let Some(top) = Top::of(job, &services)
-                && top.is_gone(&services.store).await.unwrap_or(false)
-            {
-                gone.insert(job.name.clone());
-            }
-        }
+        let lineup = context.roster.lineup();
+        let with_top = |job: &NamedJob| Some((job.name.clone(), Top::of(job, &services)?));
+        let (names, tops): (Vec<_>, Vec<_>) = lineup.jobs.iter().filter_map(with_top).unzip();
+        let are_gone = Top::are_gone(&tops, &services.store).await.unwrap_or_default();
+        let gone: HashSet<String> = are_gone.into_iter().map(|place| names[place].clone()).collect();
         let any_is_gone = !gone.is_empty();
         context.view.facts().tops_gone = gone;
         sleep(until_beat(if any_is_gone { SYNC_INTERVAL } else { SLOW_INTERVAL })).await;
     }
 }
 
-/// Makes the second reads that other writers, or our own last life, still owe.
-pub(super) async fn replay_journals(context: Context) {
-    let names = |lineup: &Lineup| lineup.caches.iter().map(|cache| cache.name.clone()).collect();
-    let replay = |name| keep_replaying(context.services.clone(), name);
-    context.for_each_name(&CancellationToken::new(), names, replay).await;
+/// Makes the second reads that other writers, or our own last life, still owe. Each cache's replay has a
+/// task of its own, so that a database that hangs delays no other.
+pub(super) async fn replay_journals(services: Services) {
+    let (mut replays, mut running, mut failing) = (JoinSet::new(), HashSet::new(), HashSet::new());
+    loop {
+        let (backend, caches) = (services.backend(), services.caches());
+        let names: Vec<&str> = caches.iter().map(|cache| cache.name.as_str()).collect();
+        for (cache, has_journal) in caches.iter().zip(backend.have_journals(&names).await) {
+            if has_journal && running.insert(cache.name.clone()) {
+                replays.spawn(replay(services.backend(), cache.clone(), failing.remove(&cache.name)));
+            }
+        }
+        sleep(until_beat(SLOW_INTERVAL)).await;
+        while let Some(ended) = replays.try_join_next() {
+            let (name, has_failed) = ended.expect("a replay panicked");
+            running.remove(&name);
+            failing.extend(has_failed.then_some(name));
+        }
+    }
 }
 
-async fn keep_replaying(services: Services, name: String) {
-    let mut was_failing = false;
-    while let Some(cache) = services.caches().iter().find(|cache| cache.name == name) {
-        let result = replay_journal(&services.backend(), cache).await;
-        match &result {
-            Ok(0) | Err(CacheError::Store(_)) => {}
-            Ok(retracted) => {
-                tracing::warn!(
-                    cache = name,
-                    retracted,
-                    "took back entries that an interrupted run left stale"
-                )
-            }
-            Err(error) if !was_failing => {
-                tracing::warn!(cache = name, "cannot finish an interrupted run yet: {error}")
-            }
-            Err(_) => {}
+/// Returns the cache's name, and whether it failed.
+async fn replay(backend: Backend, cache: Arc<Cache>, was_failing: bool) -> (String, bool) {
+    let result = replay_journal(&backend, &cache).await;
+    match &result {
+        Ok(0) | Err(CacheError::Store(_)) => {}
+        Ok(retracted) => {
+            tracing::warn!(
+                cache = cache.name,
+                retracted,
+                "took back entries that an interrupted run left stale"
+            )
         }
-        was_failing = result.is_err();
-        sleep(until_beat(SLOW_INTERVAL)).await;
+        Err(_) if was_failing => {}
+        Err(error) => tracing::warn!(cache = cache.name, "cannot finish an interrupted run yet: {error}"),
     }
+    (cache.name.clone(), result.is_err())
 }
 
 /// Measures the servers, once there are pages to show the figures on.

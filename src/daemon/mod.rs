@@ -165,7 +165,7 @@ impl Attachment {
         );
         tasks.spawn("the sharing of state", chores::share_state(services.clone()));
         tasks.spawn("the check for readiness", chores::check_tops(context.clone()));
-        tasks.spawn("the journal's replay", chores::replay_journals(context.clone()));
+        tasks.spawn("the journal's replay", chores::replay_journals(services.clone()));
         tasks.spawn("the measuring", chores::measure(context.clone()));
         tasks.spawn_stopping_itself("the supervision of jobs", |stop| async move {
             // The first pass must know whether the cache went cold while we were down, and its job's id.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Identity, Services};
+use crate::observe::which_exist;
 use crate::state::Document;
-use crate::store::{Batch, Store, StoreError};
+use crate::store::{Store, StoreError};
 
 /// This many keys stand for all of the top.
 const MOST_KEYS: usize = 20;
@@ -39,16 +40,24 @@ impl Top {
         })
     }
 
-    /// The application invalidates hot entries all the time, so they count as gone only when nine in ten are.
-    pub async fn is_gone(&self, store: &Store) -> Result<bool, StoreError> {
-        let keys: Vec<Vec<u8>> = self.keys.iter().filter_map(|key| hex::decode(key).ok()).collect();
-        let count = async |keys: &[Vec<u8>]| {
-            let mut batch = Batch::default();
-            keys.iter().for_each(|key| batch.push(key, redis::cmd("EXISTS").arg(key).take()));
-            Ok::<usize, StoreError>(store.send(batch).await?.decode::<usize>()?.iter().sum())
-        };
-        let Some(one) = fastrand::choice(keys.chunks(1)) else { return Ok(false) };
+    /// The places of those whose entries are gone. The application invalidates hot entries all the time, so
+    /// they count as gone only when nine in ten are.
+    pub async fn are_gone(tops: &[Self], store: &Store) -> Result<Vec<usize>, StoreError> {
+        let decode = |key: &String| hex::decode(key).unwrap_or_default();
+        let mut suspects: Vec<usize> =
+            (0..tops.len()).filter(|&place| !tops[place].keys.is_empty()).collect();
         // In a warm cache one key is enough.
-        Ok(count(one).await? == 0 && count(&keys).await? * 10 <= keys.len())
+        let one_each = suspects.iter().filter_map(|&place| fastrand::choice(&tops[place].keys));
+        let keys: Vec<Vec<u8>> = one_each.map(decode).collect();
+        let mut exist = which_exist(store, &keys).await?.into_iter();
+        suspects.retain(|_| exist.next() == Some(false));
+
+        let keys: Vec<Vec<u8>> = suspects.iter().flat_map(|&place| &tops[place].keys).map(decode).collect();
+        let mut exist = which_exist(store, &keys).await?.into_iter();
+        suspects.retain(|&place| {
+            let all = tops[place].keys.len();
+            exist.by_ref().take(all).filter(|&exists| exists).count() * 10 <= all
+        });
+        Ok(suspects)
     }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::duration::unix_millis;
+use crate::observe::which_exist;
 use crate::runner::cadence::until_beat;
 use crate::runner::{JobStatus, LEASE_LIFE, Lease, NamedJob, Progress, Services, pass_lease};
 use crate::store::{Lock, StoreError};
@@ -70,16 +71,17 @@ impl Inquiry {
         self.visited.is_some_and(|visited| visited.elapsed() < VISIT_LASTS)
     }
 
-    /// Waits for the next beat, and looks. What Redis does not answer in time is not known.
+    /// Waits for the next beat, and asks. What Redis does not answer in time is not known.
     pub async fn next(services: &Services, jobs: &[NamedJob], is_visited: bool) -> Self {
         sleep(until_beat(INTERVAL)).await;
         let (services, mut seen) = (services.impatient(), Self::default());
-        let look_at_all = async {
-            for job in jobs {
-                let _ = seen.look_at(&services, job, is_visited).await;
+        let ask = async {
+            let _ = seen.find_passes(&services, jobs, is_visited).await;
+            if is_visited {
+                let _ = seen.find_lacking_keys(&services, jobs).await;
             }
         };
-        let _ = timeout(LEASE_LIFE, look_at_all).await;
+        let _ = timeout(LEASE_LIFE, ask).await;
         seen
     }
 
@@ -89,33 +91,45 @@ impl Inquiry {
         self.lacking_keys.extend(seen.lacking_keys);
     }
 
-    async fn look_at(
+    async fn find_passes(
         &mut self,
         services: &Services,
-        job: &NamedJob,
-        is_visited: bool,
+        jobs: &[NamedJob],
+        of_all: bool,
     ) -> Result<(), StoreError> {
-        let (store, status) = (&services.store, JobStatus::of(job, services));
-        let is_due = !status.paused && status.due_millis.is_some_and(|due| due <= unix_millis());
-        if !is_visited && !is_due {
-            return Ok(());
-        }
-        let holder = Lock::holder(store, &pass_lease(services, job)).await?;
-        if let Some(host) = holder.filter(|holder| *holder != *services.host) {
-            let key = progress_key(services, job);
+        let (store, now) = (&services.store, unix_millis());
+        let is_due = |status: &JobStatus| !status.paused && status.due_millis.is_some_and(|due| due <= now);
+        let leased = jobs.iter().filter(|job| job.job.lease() != Lease::None);
+        let statuses: Vec<JobStatus> = leased
+            .map(|job| JobStatus::of(job, services))
+            .filter(|status| of_all || is_due(status))
+            .collect();
+        let leases: Vec<Vec<u8>> = statuses.iter().map(|status| pass_lease(services, &status.job)).collect();
+        // Only a job that has a cache or a filter requires EXISTS of the ACL.
+        let exist = which_exist(store, &leases).await.unwrap_or_else(|_| vec![true; leases.len()]);
+        for ((status, lease), _) in statuses.iter().zip(&leases).zip(exist).filter(|(_, exists)| *exists) {
+            let holder = Lock::holder(store, lease).await?;
+            let Some(host) = holder.filter(|holder| *holder != *services.host) else { continue };
+            let key = progress_key(services, &status.job);
             let told: Option<Vec<u8>> = store.run(&key, cmd("GET").arg(&key).take()).await?;
             let last_started = status.last.as_ref().map(|last| last.report.started_millis);
             let told = told.and_then(|told| serde_json::from_slice::<PassUnderWay>(&told).ok());
             // The key outlives the pass that wrote it.
             let told = told.filter(|told| told.host == host && told.started_millis > last_started);
-            self.passes.insert(job.name.clone(), told.unwrap_or(PassUnderWay { host, ..Default::default() }));
+            self.passes
+                .insert(status.job.name.clone(), told.unwrap_or(PassUnderWay { host, ..Default::default() }));
         }
-        if is_visited {
-            let (asked_millis, mut has_all) = (unix_millis(), true);
-            for key in job.needs.must_not_be_evicted.clone() {
-                has_all &= store.run::<bool>(&key, cmd("EXISTS").arg(&key).take()).await?;
-            }
-            self.lacking_keys.insert(job.name.clone(), (!has_all).then_some(asked_millis));
+        Ok(())
+    }
+
+    async fn find_lacking_keys(&mut self, services: &Services, jobs: &[NamedJob]) -> Result<(), StoreError> {
+        let keys: Vec<&Vec<u8>> = jobs.iter().flat_map(|job| &job.needs.must_not_be_evicted).collect();
+        let asked_millis = unix_millis();
+        let mut exist = which_exist(&services.store, &keys).await?.into_iter();
+        for job in jobs {
+            let missing =
+                exist.by_ref().take(job.needs.must_not_be_evicted.len()).filter(|exists| !exists).count();
+            self.lacking_keys.insert(job.name.clone(), (missing > 0).then_some(asked_millis));
         }
         Ok(())
     }
