@@ -107,6 +107,11 @@ impl Board {
         Some(stored.with_report(stored.report.read(job)?))
     }
 
+    /// When this process heard of the job's last pass, unless that was the first that it heard of.
+    pub(super) fn pass_heard_millis(&self, job: &Identity) -> Option<i64> {
+        self.0.changed_millis::<StoredPosting>(&job.id)
+    }
+
     pub fn watch(&self, job: &Identity) -> Option<Report> {
         self.0.known::<StoredReport>(&job.id)?.read(job)
     }

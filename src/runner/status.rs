@@ -4,7 +4,7 @@ use super::{Details, Loss, NamedJob, Posting, Report, Roster, Schedule, Services
 use crate::duration::unix_millis;
 use crate::format::relative;
 
-/// A last run further ahead than this was recorded before the clock was set back.
+/// A time further ahead than this is by a clock that is ahead of ours, or that has since been set back.
 const CLOCK_TOLERANCE_MILLIS: i64 = 60_000;
 
 pub struct JobStatus {
@@ -25,6 +25,7 @@ impl JobStatus {
         let last = board.pass(job);
         let history = History {
             last: last.as_ref(),
+            heard_millis: board.pass_heard_millis(job),
             loss: fills_cache.then_some(&loss),
             wish_millis: board.wish_millis(job),
         };
@@ -69,6 +70,8 @@ impl JobStatus {
 /// All that decides a job's next pass, besides its schedule.
 struct History<'a> {
     last: Option<&'a Posting>,
+    /// When this process heard that the last pass had ended, if it was there to hear it.
+    heard_millis: Option<i64>,
     /// `None` for a job that does not fill a cache.
     loss: Option<&'a Loss>,
     wish_millis: Option<i64>,
@@ -83,20 +86,27 @@ struct NextPass {
 impl History<'_> {
     fn next_pass(&self, schedule: &Schedule, now: i64) -> NextPass {
         let is_believable = |time: i64| time <= now + CLOCK_TOLERANCE_MILLIS;
-        let Some(last) = self.last.filter(|last| is_believable(last.report.started_millis)) else {
+        // Another host's pass that ended far in our future is taken to have ended when we heard of it.
+        // Otherwise we would make it again at once, and that host, finding ours long past, would too.
+        let lead =
+            self.last.zip(self.heard_millis).map(|(last, heard)| last.report.finished_millis() - heard);
+        let lead = lead.filter(|&lead| lead > CLOCK_TOLERANCE_MILLIS).unwrap_or(0);
+        let Some(last) = self.last.filter(|last| is_believable(last.report.started_millis - lead)) else {
             return NextPass {
                 due_millis: Some(0),
                 recovering: self.loss.is_some_and(|loss| loss.noticed_millis > 0),
             };
         };
-        let started = last.report.started_millis;
+        let (started, retry) = (last.report.started_millis - lead, last.retry_millis.map(|at| at - lead));
         let unrepaired = self.loss.filter(|loss| last.loss_seen < loss.noticed_millis);
         // A refill that failed stays one, but follows its own backoff rather than the loss.
         let refill = unrepaired
-            .filter(|loss| last.retry_millis.is_none() || started <= loss.noticed_millis)
+            .filter(|loss| {
+                retry.is_none() || (started <= loss.noticed_millis && is_believable(loss.noticed_millis))
+            })
             .map(|loss| if is_believable(loss.noticed_millis) { loss.refill_millis } else { now });
         let wish = self.wish_millis.filter(|&wished| started < wished);
-        let times = [schedule.next_after(started), last.retry_millis, refill, wish];
+        let times = [schedule.next_after(started), retry, refill, wish];
         NextPass { due_millis: times.into_iter().flatten().min(), recovering: unrepaired.is_some() }
     }
 }
@@ -132,8 +142,8 @@ mod tests {
     }
 
     fn next(last: Option<&Posting>, loss: Option<&Loss>, wish_millis: Option<i64>) -> (i64, bool) {
-        let next =
-            History { last, loss, wish_millis }.next_pass(&Schedule::Every(Duration::from_secs(3600)), NOW);
+        let next = History { last, heard_millis: None, loss, wish_millis }
+            .next_pass(&Schedule::Every(Duration::from_secs(3600)), NOW);
         (next.due_millis.unwrap(), next.recovering)
     }
 
@@ -142,6 +152,26 @@ mod tests {
         assert_eq!(next(None, None, None), (0, false));
         assert_eq!(next(Some(&pass(None, NOW + HOUR, None)), None, None), (0, false));
         assert_eq!(next(Some(&pass(None, NOW, None)), None, None), (NOW + HOUR, false));
+    }
+
+    #[test]
+    fn two_hosts_whose_clocks_differ_keep_to_the_schedule() {
+        let schedule = Schedule::Every(Duration::from_secs(30));
+        for (lead, retry) in [(90_000, None), (HOUR, None), (HOUR, Some(RETRY))] {
+            let (mut last, mut heard, mut passes) = (None, [None; 2], 0);
+            for (now, host) in (NOW..NOW + 600_000).step_by(500).flat_map(|now| [(now, 0), (now, 1)]) {
+                let clocks = [now, now + lead];
+                let history =
+                    History { last: last.as_ref(), heard_millis: heard[host], loss: None, wish_millis: None };
+                if history.next_pass(&schedule, clocks[host]).due_millis.unwrap() <= clocks[host] {
+                    (last, heard) = (Some(pass(last.as_ref(), clocks[host], retry)), clocks.map(Some));
+                    passes += 1;
+                }
+            }
+            // The host that is behind may get in first, and the other then repeats that one pass.
+            let expected = if retry.is_some() { 150..=302 } else { 20..=40 };
+            assert!(expected.contains(&passes), "{passes} passes with a lead of {lead} ms");
+        }
     }
 
     #[test]
