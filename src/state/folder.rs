@@ -1,15 +1,22 @@
 //! The state folder: one JSON file for each document, replaced atomically.
+//!
+//! Root's commands work in a folder that the service owns, and a link that the service's user left there
+//! must not lead them elsewhere. So the folder is opened once for each operation, and its files are
+//! reached through that handle, which no later change of the path can redirect.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder};
-use std::io::{self, BufReader, BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown, lchown};
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, open, openat, readlinkat, renameat, statat, unlinkat};
+use rustix::io::Errno;
 
 use super::document::{Document, Encoded, Unreadable, name_of};
 use crate::mutex::lock;
@@ -30,7 +37,8 @@ pub struct Folder {
 #[derive(Default)]
 struct Notes {
     failing: AtomicBool,
-    listed: Mutex<HashMap<String, (u64, Option<SystemTime>)>>,
+    /// Each file's inode and time of change.
+    listed: Mutex<HashMap<String, (u64, i128)>>,
 }
 
 /// The state folder of a user who has no other.
@@ -60,7 +68,8 @@ impl Folder {
     /// Whether this user may keep files here, or may make the folder. Leaves nothing behind.
     pub fn is_usable(&self) -> bool {
         let nearest = self.path.ancestors().find(|folder| folder.try_exists().unwrap_or(true));
-        self.trusted_path().is_ok() && nearest.is_some_and(|folder| tempfile::tempfile_in(folder).is_ok())
+        !self.handle().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+            && nearest.is_some_and(|folder| tempfile::tempfile_in(folder).is_ok())
     }
 
     /// A local document. One that cannot be read is reported, and taken for none.
@@ -71,7 +80,7 @@ impl Folder {
 
     /// The same for a document whose absence means something, so that an unreadable one must not pass for none.
     pub fn try_load<T: Document>(&self, subject: &str) -> Result<Option<T>, Unreadable> {
-        match self.file(&name_of::<T>(subject)).and_then(fs::read) {
+        match self.bytes_of(&name_of::<T>(subject)) {
             Ok(bytes) => Encoded::parse(&bytes)?.decode().map(Some),
             Err(error) if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&error.kind()) => {
                 Ok(None)
@@ -97,8 +106,8 @@ impl Folder {
     }
 
     /// What [`Self::save_lines`] wrote.
-    pub fn open(&self, kind: &str, subject: &str) -> Option<BufReader<fs::File>> {
-        self.file(&format!("{kind}.{subject}")).and_then(fs::File::open).ok().map(BufReader::new)
+    pub fn open(&self, kind: &str, subject: &str) -> Option<BufReader<File>> {
+        self.open_file(&format!("{kind}.{subject}")).ok().map(BufReader::new)
     }
 
     pub fn remove<T: Document>(&self, subject: &str) {
@@ -113,7 +122,7 @@ impl Folder {
 
     pub(super) fn remove_file(&self, name: &str) {
         if self.writable {
-            let _ = self.file(name).and_then(fs::remove_file);
+            let _ = self.handle().map(|folder| unlinkat(folder, file_name(name), AtFlags::empty()));
         }
     }
 
@@ -124,36 +133,38 @@ impl Folder {
 
     /// The documents whose names start with this.
     fn names(&self, prefix: &str) -> Vec<String> {
-        let name = |entry: fs::DirEntry| {
-            let name = percent_decode_str(entry.file_name().to_str()?.strip_suffix(EXTENSION)?)
-                .decode_utf8()
-                .ok()?
-                .into_owned();
-            name.starts_with(prefix).then_some(name)
+        let name = |entry: rustix::fs::DirEntry| {
+            let escaped = entry.file_name().to_str().ok()?.strip_suffix(EXTENSION)?;
+            let name = percent_decode_str(escaped).decode_utf8().ok()?;
+            name.starts_with(prefix).then(|| name.into_owned())
         };
-        self.trusted_path().and_then(fs::read_dir).into_iter().flatten().flatten().filter_map(name).collect()
+        let entries = self.handle().ok().and_then(|folder| Dir::new(folder).ok());
+        entries.into_iter().flatten().map_while(Result::ok).filter_map(name).collect()
     }
 
     /// Those of [`Self::names`] that were written since the last call.
     pub(super) fn changed(&self, prefix: &str) -> Vec<String> {
+        let Ok(folder) = self.handle() else { return Vec::new() };
         let mut listed = lock(&self.notes.listed);
         let mut names = self.names(prefix);
         names.retain(|name| {
-            let Ok(file) = self.file(name).and_then(fs::metadata) else { return false };
-            let stamp = (file.ino(), file.modified().ok());
+            let Ok(file) = statat(&folder, file_name(name), AtFlags::SYMLINK_NOFOLLOW) else { return false };
+            let stamp =
+                (file.st_ino, i128::from(file.st_mtime) * 1_000_000_000 + i128::from(file.st_mtime_nsec));
             listed.insert(name.clone(), stamp) != Some(stamp)
         });
         names
     }
 
     pub(super) fn read(&self, name: &str) -> Option<Encoded> {
-        let file = self.file(name).ok()?;
-        let document = Encoded::parse(&fs::read(&file).ok()?)
+        let document = Encoded::parse(&self.bytes_of(name).ok()?)
             .inspect_err(|_| tracing::warn!("ignoring damaged state: {name}"))
             .ok();
         if document.is_none() && self.writable {
             // Set aside, so that it is reported once and can still be looked at.
-            let _ = fs::rename(&file, file.with_extension("damaged"));
+            let file = PathBuf::from(file_name(name));
+            let _ =
+                self.handle().map(|folder| renameat(&folder, &file, &folder, file.with_extension("damaged")));
         }
         document
     }
@@ -175,41 +186,72 @@ impl Folder {
     }
 
     fn replace(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        if !self.trusted_path()?.is_dir() {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
-            if let Some(Ok(root)) = self.path.parent().map(fs::metadata) {
-                let _ = lchown(&self.path, Some(root.uid()), Some(root.gid()));
-            }
-        }
-        let mut buffered = BufWriter::new(tempfile::NamedTempFile::new_in(&self.path)?);
-        fill(&mut buffered)?;
-        let file = buffered.into_inner()?;
-        // What root writes by hand must stay readable to the service.
-        let owner = fs::metadata(&self.path)?;
-        let _ = fchown(file.as_file(), Some(owner.uid()), Some(owner.gid()));
-        file.persist(self.file(name)?)?;
-        Ok(())
+        let folder = match self.handle() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.create()?,
+            folder => folder?,
+        };
+        let draft = format!(".tmp{:016x}", fastrand::u64(..));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = BufWriter::new(File::from(openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?));
+        let replaced = fill(&mut file).and_then(|()| {
+            file.flush()?;
+            // What root writes by hand must stay readable to the service.
+            let owner = folder.metadata()?;
+            let _ = fchown(file.get_ref(), Some(owner.uid()), Some(owner.gid()));
+            Ok(renameat(&folder, &draft, &folder, file_name(name))?)
+        });
+        replaced.inspect_err(|_| _ = unlinkat(&folder, &draft, AtFlags::empty()))
     }
 
-    fn file(&self, name: &str) -> io::Result<PathBuf> {
-        Ok(self.trusted_path()?.join(format!("{}{EXTENSION}", utf8_percent_encode(name, ESCAPED))))
+    fn create(&self) -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+        let folder = self.handle()?;
+        if let Some(Ok(root)) = self.path.parent().map(fs::metadata) {
+            let _ = fchown(&folder, Some(root.uid()), Some(root.gid()));
+        }
+        Ok(folder)
     }
 
-    /// Root's commands work in a folder that the service owns. A link that the service's user left
-    /// there must not lead them elsewhere.
-    fn trusted_path(&self) -> io::Result<&Path> {
-        match fs::symlink_metadata(&self.path) {
-            Ok(link) if link.is_symlink() && ![0, self.user].contains(&link.uid()) => Err(io::Error::new(
-                io::ErrorKind::PermissionDenied,
-                "it is a symbolic link that belongs to neither root nor this user",
-            )),
-            _ => Ok(&self.path),
-        }
+    fn bytes_of(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open_file(name)?.read_to_end(&mut bytes).map(|_| bytes)
     }
+
+    fn open_file(&self, name: &str) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(openat(self.handle()?, file_name(name), flags, Mode::empty())?.into())
+    }
+
+    /// The folder may be a link of root's or of our own. Its owner and its target are read from one handle.
+    fn handle(&self) -> io::Result<File> {
+        let as_folder = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        match open(&*self.path, as_folder | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::LOOP | Errno::NOTDIR) => {}
+            opened => return Ok(opened?.into()),
+        }
+        let link =
+            File::from(open(&*self.path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?);
+        let about = link.metadata()?;
+        if !about.is_symlink() {
+            return Err(Errno::NOTDIR.into());
+        }
+        if ![0, self.user].contains(&about.uid()) {
+            let why = "it is a symbolic link that belongs to neither root nor this user";
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+        }
+        let target = OsString::from_vec(readlinkat(&link, "", Vec::new())?.into_bytes());
+        Ok(open(self.path.parent().unwrap_or(&self.path).join(target), as_folder, Mode::empty())?.into())
+    }
+}
+
+fn file_name(name: &str) -> String {
+    format!("{}{EXTENSION}", utf8_percent_encode(name, ESCAPED))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::lchown;
+
     use super::*;
 
     #[test]
@@ -231,5 +273,24 @@ mod tests {
         others.remove_file("list.a");
         assert!(others.open("list", "a").is_none() && others.names("").is_empty() && !others.is_usable());
         assert_eq!(owners.names(""), ["list.a"]);
+
+        std::os::unix::fs::symlink(target.join("list.a.json"), target.join("list.c.json")).unwrap();
+        assert!(owners.open("list", "a").is_some() && owners.open("list", "c").is_none());
+    }
+
+    #[test]
+    fn a_link_that_appears_during_a_write_does_not_redirect_it() {
+        let root = tempfile::tempdir().unwrap();
+        let [path, moved, target] = ["state", "moved", "target"].map(|name| root.path().join(name));
+        fs::create_dir(&target).unwrap();
+        let folder = Folder { path: path.clone().into(), writable: true, user: 0, notes: Arc::default() };
+        let swap = std::iter::once_with(|| {
+            fs::rename(&path, &moved).unwrap();
+            std::os::unix::fs::symlink(&target, &path).unwrap();
+            "line".to_owned()
+        });
+        folder.save_lines("list", "a", swap).unwrap();
+        assert_eq!(fs::read_to_string(moved.join("list.a.json")).unwrap(), "line\n");
+        assert_eq!(fs::read_dir(&target).unwrap().count(), 0);
     }
 }
