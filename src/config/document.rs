@@ -108,8 +108,12 @@ impl Document {
 
     /// The settings at `path`, as they were written.
     pub fn raw(&self, path: &[&str]) -> serde_json::Value {
-        let all = serde_json::to_value(&self.values).unwrap_or_default();
-        path.iter().fold(&all, |value, key| &value[key]).clone()
+        serde_json::to_value(self.at(path)).unwrap_or_default()
+    }
+
+    fn at(&self, path: &[&str]) -> Option<Value> {
+        let Some((first, rest)) = path.split_first() else { return Some(self.values.clone().into()) };
+        rest.iter().try_fold(self.values.get(*first)?, |value, &key| value.as_dict()?.get(key)).cloned()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -142,9 +146,7 @@ impl Document {
     ///
     /// `also_known` are further keys to suggest in place of an unknown one.
     pub fn extract<T: DeserializeOwned>(&mut self, path: &[&str], also_known: &[&str]) -> Option<T> {
-        let root = Value::from(self.values.clone());
-        let found = path.iter().try_fold(&root, |value, &key| value.as_dict()?.get(key));
-        let mut holder = Dict::from([(String::new(), found.cloned().unwrap_or_else(|| Dict::new().into()))]);
+        let mut holder = Dict::from([(String::new(), self.at(path).unwrap_or_else(|| Dict::new().into()))]);
         let mut filled = HashSet::new();
         for _ in 0..MOST_PROBLEMS {
             let figment = Figment::from(Serialized::default("value", &holder[""]));
