@@ -22,9 +22,9 @@ const LIFE: Duration = Duration::from_secs(7);
 /// announcement if there is one, and returns the time and the live fields.
 static EXCHANGE: Script = Script::new(
     "local time = redis.call('TIME')
-    local now, live, all = time[1] * 1000 + math.floor(time[2] / 1000), {}, lookup('HGETALL', KEYS[1])
-    for at = 1, #all, 2 do
-      local made, announcement = string.match(all[at + 1], '^(%d+) (.*)$')
+    local now, live, all = time[1] * 1000 + math.floor(time[2] / 1000), {}, lookup('HKEYS', KEYS[1])
+    for at = 1, #all do
+      local made, announcement = string.match(lookup('HGET', KEYS[1], all[at]), '^(%d+) (.*)$')
       if made and math.abs(now - made) < tonumber(ARGV[1]) then
         live[#live + 1], live[#live + 2] = all[at], announcement
       elseif ARGV[2] then
