@@ -47,10 +47,10 @@ pub(super) async fn announce(
     let (store, mut was_refused) = (context.services.impatient().store, false);
     loop {
         let (mut announcer, lineup) = (announcer.lock().await, context.roster.lineup());
-        let result = announcer.announce(&store, &lineup.jobs).await;
+        let result = announcer.announce(&store, &lineup.works).await;
         let neighbours = announcer.neighbours();
         drop(announcer);
-        let conflict = neighbours.conflict(&lineup.jobs, store.namespace());
+        let conflict = neighbours.conflict_with(&lineup.works, store.namespace());
         context.roster.meet(neighbours);
         // One refusal may be a failover or a resharding under way.
         let refusal = result.err().filter(|error| error.failure == Failure::Unavailable);

@@ -59,8 +59,11 @@ pub struct Neighbours {
     own: BTreeMap<String, Claim>,
 }
 
-/// Each job's work. One that every host runs, as alerts is, speaks for the whole configuration.
-fn works(jobs: &[NamedJob]) -> BTreeMap<String, u64> {
+/// Each job's work, by its name.
+pub type Works = BTreeMap<String, u64>;
+
+/// A job that every host runs, as alerts is, speaks for the whole configuration.
+pub(super) fn works(jobs: &[NamedJob]) -> Works {
     let whole = jobs.iter().fold(0u64, |sum, job| sum.wrapping_add(job.work));
     let work = |job: &NamedJob| if job.job.lease() == Lease::None { whole } else { job.work };
     jobs.iter().map(|job| (job.name.clone(), work(job))).collect()
@@ -90,7 +93,10 @@ impl Neighbours {
 
     /// What to tell the operator, if a daemon in the namespace has other jobs than these.
     pub fn conflict(&self, jobs: &[NamedJob], namespace: &str) -> Option<String> {
-        let ours = works(jobs);
+        self.conflict_with(&works(jobs), namespace)
+    }
+
+    pub fn conflict_with(&self, ours: &Works, namespace: &str) -> Option<String> {
         let differs = |other: &&Announcement| {
             !other.claims.iter().map(|(name, claim)| (name, &claim.work)).eq(ours.iter())
         };
@@ -103,8 +109,7 @@ impl Neighbours {
         )))
     }
 
-    pub(super) fn assign_ids(&self, jobs: &mut [NamedJob]) {
-        let works = works(jobs);
+    pub(super) fn assign_ids(&self, jobs: &mut [NamedJob], works: &Works) {
         for job in jobs {
             job.identity.id = self.id_of(&job.name, works[&job.name]);
         }
@@ -138,13 +143,12 @@ impl Announcer {
     }
 
     /// Call it every two seconds. A server that takes no writes is still listened to.
-    pub async fn announce(&mut self, store: &Store, jobs: &[NamedJob]) -> Result<(), StoreError> {
-        let works = works(jobs);
+    pub async fn announce(&mut self, store: &Store, works: &Works) -> Result<(), StoreError> {
         self.own.claims.retain(|name, claim| works.get(name) == Some(&claim.work));
         if self.own.claims.len() < works.len() {
             let since_millis = self.listen(store, None).await?;
-            for (name, work) in works {
-                self.own.claims.entry(name).or_insert(Claim { since_millis, work });
+            for (name, &work) in works {
+                self.own.claims.entry(name.clone()).or_insert(Claim { since_millis, work });
             }
         }
         let json = serde_json::to_string(&self.own).expect("its keys are text");

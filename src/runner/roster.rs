@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::namespace::{Works, works};
 use super::{NamedJob, Neighbours};
 use crate::cache::Cache;
 use crate::database::Database;
@@ -13,6 +14,7 @@ pub struct Lineup {
     pub databases: Vec<Database>,
     pub caches: Vec<Arc<Cache>>,
     pub jobs: Vec<NamedJob>,
+    pub works: Works,
     /// The other daemons in our namespace, who decide each job's id.
     pub neighbours: Neighbours,
 }
@@ -42,6 +44,7 @@ impl Roster {
     pub fn configure(&self, databases: &[Database], caches: &[Arc<Cache>], jobs: &[NamedJob]) {
         self.change(|lineup| {
             (lineup.databases, lineup.caches, lineup.jobs) = (databases.into(), caches.into(), jobs.into());
+            lineup.works = works(jobs);
         });
     }
 
@@ -55,7 +58,7 @@ impl Roster {
         self.0.send_modify(|lineup| {
             let lineup = Arc::make_mut(lineup);
             change(lineup);
-            lineup.neighbours.assign_ids(&mut lineup.jobs);
+            lineup.neighbours.assign_ids(&mut lineup.jobs, &lineup.works);
         });
     }
 }
