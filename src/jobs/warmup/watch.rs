@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::newcomers::are_entries;
 use super::settings::Warmup;
 use super::survey::{self, Survey, Used};
+use crate::backoff::Backoff;
 use crate::duration::unix_millis;
 use crate::ids::{Learner, Remembered};
 use crate::observe::sampling::{Action, Burst, Effort, SampleError, Use, source_of_copy};
@@ -101,7 +102,7 @@ impl<'a> Learning<'a> {
             (services.observer.sampler().subscribe(Effort::Background), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut survey: Option<(Instant, BoxStream<Result<Used, StoreError>>)> = None;
-        let (mut pause, mut survey_due) = (FIRST_PAUSE, Instant::now() + FIRST_PAUSE);
+        let (mut surveys, mut survey_due) = (0u32, Instant::now() + FIRST_PAUSE);
         loop {
             tokio::select! {
                 () = stop.cancelled() => return Ok(()),
@@ -123,7 +124,8 @@ impl<'a> Learning<'a> {
                             Some(_) => (PAUSE_WITHOUT_SAMPLING, SHARE_WITHOUT_SAMPLING),
                             None => (PAUSE_BESIDE_SAMPLING, SHARE_BESIDE_SAMPLING),
                         };
-                        (survey, pause) = (None, (pause * 2).min(longest));
+                        (survey, surveys) = (None, surveys.saturating_add(1));
+                        let pause = Backoff { first: FIRST_PAUSE, longest }.wait(surveys);
                         survey_due = Instant::now() + pause.max(began.elapsed().mul_f64(survey::SHARE / share));
                     }
                 }
