@@ -4,11 +4,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::measure::{process, time};
+use crate::support::crowd::{self, Cost};
 use crate::support::sql::Sql;
 use crate::support::{Daemon, Load, Project, Redis, command, memory_of, redis_tool, shop, wait_until};
 use crate::table::{Bench, megabytes};
 
 const IDLE: Duration = Duration::from_secs(30);
+/// Two rounds of the jobs that run every 30 s.
+const CROWDED: Duration = Duration::from_secs(60);
 const SATURATING_REQUESTS: &str = "1000000";
 
 fn shipped(redis: &Redis, sql: &Sql) -> Project {
@@ -22,7 +25,7 @@ fn shipped(redis: &Redis, sql: &Sql) -> Project {
     project
 }
 
-fn settled(project: &Project) -> Daemon {
+fn started(project: &Project) -> Daemon {
     let daemon = project.daemon();
     wait_until("readiness", || daemon.get("/readyz").status == 200);
     std::thread::sleep(Duration::from_secs(3));
@@ -37,12 +40,34 @@ fn processor_seconds(pid: u32) -> f64 {
 }
 
 fn idle(bench: &Bench, case: &str, project: &Project) {
-    let daemon = settled(project);
+    let daemon = started(project);
     let before = processor_seconds(daemon.pid());
     std::thread::sleep(IDLE);
     let share = (processor_seconds(daemon.pid()) - before) / IDLE.as_secs_f64();
     let memory = megabytes(memory_of(daemon.pid(), "VmRSS").unwrap());
-    bench.figure(case, "20 MB; 0.5% of a core", &format!("{memory}; {:.2}%", share * 100.0));
+    bench.figure(case, "25 MB; 0.5% of a core", &format!("{memory}; {:.2}%", share * 100.0));
+}
+
+fn crowded(bench: &Bench, case: &str, other_keys: u64, hosts: usize) {
+    let (redis, sql) = (Redis::start(), crowd::database());
+    redis.load((0..other_keys).map(|n| command(&["SET", &format!("other:{n}"), "value"])));
+    let projects = Vec::from_iter((0..hosts).map(|_| crowd::project(&redis.url(), &sql)));
+    let daemons = Vec::from_iter(projects.iter().map(Project::daemon));
+    // Among many keys, the first scans go on in the background, and are part of what is measured.
+    std::thread::sleep(Duration::from_secs(20));
+    let before = processor_seconds(daemons[0].pid());
+    let cost = Cost::over(CROWDED, &redis);
+    let own_share = (processor_seconds(daemons[0].pid()) - before) / CROWDED.as_secs_f64();
+    eprintln!("commands a second: {:.1?}", cost.by_command);
+    let result =
+        format!("{:.0} commands a second; {:.2}% of Redis", cost.commands_a_second(), cost.share * 100.0);
+    bench.figure(case, &format!("{}; 1%", 100 * hosts), &result);
+    let memory = megabytes(memory_of(daemons[0].pid(), "VmRSS").unwrap());
+    bench.figure(
+        &format!("{case}, one daemon"),
+        "",
+        &format!("{memory}; {:.2}% of a core", own_share * 100.0),
+    );
 }
 
 /// The longest of several waits for `is_done` after `act`, at different moments of the daemon's polls.
@@ -56,8 +81,9 @@ fn slowest(pause: Duration, mut act: impl FnMut(u64), mut is_done: impl FnMut(u6
 }
 
 pub fn run(bench: &Bench) {
-    let cases = ["daemon/idle", "daemon/reactions", "daemon/saturated"];
-    if !cases.iter().any(|case| bench.wants(case)) {
+    let wide = ["daemon/crowd/large", "daemon/crowd/pair"];
+    let cases = ["daemon/idle", "daemon/reactions", "daemon/saturated", "daemon/crowd"];
+    if !cases.iter().chain(&wide).any(|case| bench.wants(case)) {
         return;
     }
     let (redis, sql) = (Redis::start(), shop::with_products(Sql::postgres(), 100_000));
@@ -75,12 +101,21 @@ pub fn run(bench: &Bench) {
     if bench.wants(cases[2]) {
         saturated(bench, &redis, &project);
     }
+    if bench.wants(cases[3]) {
+        crowded(bench, "daemon/crowd, 150 idle jobs", 0, 1);
+    }
+    if bench.wants_wide("daemon/crowd/large") {
+        crowded(bench, "daemon/crowd/large, 150 idle jobs among 2M keys", 2_000_000, 1);
+    }
+    if bench.wants_wide("daemon/crowd/pair") {
+        crowded(bench, "daemon/crowd/pair, 150 idle jobs on two hosts", 0, 2);
+    }
 }
 
 fn reactions(bench: &Bench, redis: &Redis, project: &Project) {
     project.job("hotkeys", "kind = 'hotkeys'\nevery = '5s'\nsplit.prefixes = ['hot']");
     redis.run(&["FLUSHALL"]);
-    let _daemon = settled(project);
+    let _daemon = started(project);
     let exists = |keys: &[String]| {
         command(&["EXISTS"]).arg(keys).query::<usize>(&mut redis.connection()).unwrap() == keys.len()
     };
@@ -138,7 +173,7 @@ fn saturated(bench: &Bench, redis: &Redis, project: &Project) {
     };
     let (mut busy, mut spent) = (0.0, 0.0);
     let mut beside_the_daemon = || {
-        let daemon = settled(project);
+        let daemon = started(project);
         let (started, before) = (Instant::now(), processor_seconds(daemon.pid()));
         let sample = load();
         (busy, spent) =

@@ -5,6 +5,7 @@ mod support;
 
 mod cold;
 mod hosts;
+mod idle;
 mod panics;
 mod reloading;
 mod seeing;

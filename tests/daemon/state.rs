@@ -63,3 +63,19 @@ async fn hosts_that_remove_a_document_in_turn_do_not_give_it_back_to_each_other(
     states[0].put("job", &Count(2)).await.unwrap();
     assert_eq!(states[1].get("job").await, Some(Count(2)), "a new one is taken");
 }
+
+#[tokio::test]
+async fn documents_are_shared_with_or_without_the_right_to_use_hmget() {
+    let redis = Redis::start();
+    let urls = [redis.url(), redis.add_user("old", "secret", "~* +@all -hmget")];
+    let hosts = urls.map(|url| Project::new(&url, ""));
+    let states = hosts.each_ref().map(state_of);
+    for (count, (writer, reader)) in [(1, (&states[0], &states[1])), (2, (&states[1], &states[0]))] {
+        let (subjects, writes) = (Vec::from_iter((0..40).map(|n| n.to_string())), redis.calls("hset"));
+        subjects.iter().for_each(|subject| writer.put_later(subject, &Count(count)));
+        writer.sync().await.unwrap();
+        reader.sync().await.unwrap();
+        assert!(subjects.iter().all(|subject| reader.known(subject) == Some(Count(count))));
+        assert_eq!(redis.calls("hset"), writes + 1);
+    }
+}

@@ -6,6 +6,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+pub mod crowd;
 mod inbox;
 mod installation;
 mod load;
