@@ -1,9 +1,12 @@
-//! The order in which the modules may import each other.
+//! The order in which the modules may import each other, and that no files do so in a circle.
+
+mod imports;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::in_checkout;
+use imports::Sources;
 
 /// A module may name only those after it.
 const ORDER: &str = "cli drill daemon config alerts jobs runner changes ids cache observe notify state database \
@@ -46,4 +49,33 @@ fn modules_import_only_those_below_them() {
         }
     }
     assert!(upward.is_empty(), "{upward:#?}");
+}
+
+#[test]
+fn no_files_use_each_other_in_a_circle() {
+    let source = in_checkout("src");
+    let read = |file: PathBuf| {
+        (file.strip_prefix(&source).unwrap().display().to_string(), fs::read_to_string(file).unwrap())
+    };
+    let circles = Sources::parse(files_under(&source).into_iter().map(read)).circles();
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn a_circle_is_found_through_names_that_are_exported_again() {
+    let circles = |second: &str| {
+        let files = [
+            ("lib.rs", "mod a;"),
+            ("a/mod.rs", "mod one;\nmod two;\npub use one::{One, make};\npub use two::Two as Second;"),
+            ("a/one.rs", "use std::fmt;\nuse super::{\n    Second,\n};\npub struct One(Second);"),
+            ("a/two.rs", second),
+        ];
+        Sources::parse(files.map(|(file, text)| (file.to_owned(), text.to_owned()))).circles()
+    };
+    assert_eq!(circles("// Unlike super::One.\npub struct Two;"), [""; 0]);
+    for second in
+        ["use super::One;", "fn two() { crate::a::make() }", "use super::one;\nstruct Two(one::One);"]
+    {
+        assert_eq!(circles(second), ["a::one -> a::two", "a::two -> a::one"], "{second}");
+    }
 }
