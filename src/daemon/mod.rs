@@ -14,7 +14,6 @@ mod http;
 mod metrics;
 mod page;
 mod scheduler;
-mod server_metrics;
 mod supervisor;
 mod systemd;
 mod view;
