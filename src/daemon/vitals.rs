@@ -1,8 +1,6 @@
 //! The *vitals* are the servers' latest figures, for the metrics and the status page. The *trend* is the
 //! last hour of them.
 
-#![allow(dead_code, reason = "the status page does not show every figure yet")]
-
 use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
@@ -146,7 +144,7 @@ fn caches(observer: &Observer, history: &History, hit_rates: Option<&HitRates>) 
     vitals.collect()
 }
 
-/// Hands `show` each new set of vitals, and with every other one a point for the trend.
+/// Hands `show` each new set of vitals, and with the second of each pair a point for the trend.
 pub(super) async fn keep_measuring(
     observer: &Observer,
     may_sample: impl Fn() -> bool,

@@ -17,6 +17,5 @@ pub use alert::{Alert, KeyNote, Labels, Severity};
 pub use channel::{Answer, Channel};
 pub use endpoint::Endpoint;
 pub use outbox::Outbox;
-pub use receivers::Verdict;
-pub use receivers::retry_after;
+pub use receivers::{Verdict, retry_after};
 pub use settings::{ChannelKind, ChannelSettings, KeyNames};

@@ -45,8 +45,15 @@ impl NodeReading {
 
 /// Gives up on Redis sooner than its own timeout would.
 pub async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    within(TIME_LIMIT, work).await
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
     let late = |_| Err(StoreError::new(Failure::Unreachable, "no answer in time"));
-    tokio::time::timeout(TIME_LIMIT, work).await.unwrap_or_else(late)
+    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }
 
 /// The nodes to read next. It fails only if none has ever been found.

@@ -4,6 +4,8 @@
 //! between passes. A *lease* is a lock in Redis that spares other hosts the same work. The *board* has
 //! each job's latest reports, for all hosts. The *roster* is what the configuration holds at this
 //! moment, and a job's *work* is a digest of what it works on, such as a cache's key, query and shape.
+//! Its *needs* are what it asks of the servers and offers to other jobs. *Services* are what every pass and
+//! watch is handed. A *poll* is a question that is put to Redis again and again, on a *beat* that all share.
 
 mod board;
 pub mod cadence;

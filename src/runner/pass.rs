@@ -3,7 +3,6 @@
 use tokio_util::sync::CancellationToken;
 
 use super::{Details, Identity, JobError, Outcome, Progress, Report, Services, Top};
-use crate::duration::unix_millis;
 use crate::ids::IdsFile;
 
 /// How one pass differs from a scheduled one. A job ignores what makes no sense for it.
@@ -132,18 +131,7 @@ impl Watch {
     }
 
     pub(super) fn post_outcome(&self, outcome: Outcome, message: Option<String>, details: Option<Details>) {
-        let report = Report {
-            job: self.named.name.clone(),
-            kind: self.named.kind.name.to_owned(),
-            outcome,
-            message,
-            started_millis: unix_millis(),
-            seconds: 0.0,
-            host: self.services.host.to_string(),
-            dry_run: false,
-            details,
-            work: Some(self.named.work),
-        };
+        let report = Report { details, ..Report::new(&self.named, &self.services.host, outcome, message) };
         self.services.board().post_watch(&self.named, &report);
     }
 }

@@ -20,9 +20,7 @@ impl Progress {
 
     /// Items done, and how many there are if that is known yet.
     pub fn read(&self) -> (u64, Option<u64>) {
-        (
-            self.done.load(Ordering::Relaxed),
-            Some(self.total.load(Ordering::Relaxed)).filter(|&total| total > 0),
-        )
+        let [done, total] = [&self.done, &self.total].map(|count| count.load(Ordering::Relaxed));
+        (done, (total > 0).then_some(total))
     }
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Details, Kind};
+use super::{Details, Identity, Kind};
+use crate::duration::unix_millis;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,22 +49,34 @@ impl<D> Report<D> {
     pub(super) fn with_details<E>(&self, details: Option<E>) -> Report<E> {
         let Self { outcome, started_millis, seconds, dry_run, work, .. } = *self;
         let [job, kind, host] = [&self.job, &self.kind, &self.host].map(String::clone);
-        Report {
-            job,
-            kind,
-            outcome,
-            message: self.message.clone(),
-            started_millis,
-            seconds,
-            host,
-            dry_run,
-            details,
-            work,
-        }
+        let message = self.message.clone();
+        Report { job, kind, outcome, message, started_millis, seconds, host, dry_run, details, work }
     }
 }
 
 impl Report {
+    /// As of now, with no findings.
+    pub fn new(job: &Identity, host: &str, outcome: Outcome, message: Option<String>) -> Self {
+        Self {
+            job: job.name.clone(),
+            kind: job.kind.name.to_owned(),
+            outcome,
+            message,
+            started_millis: unix_millis(),
+            seconds: 0.0,
+            host: host.to_owned(),
+            dry_run: false,
+            details: None,
+            work: Some(job.work),
+        }
+    }
+
+    #[cfg(test)]
+    pub fn example(outcome: Outcome, started_millis: i64, seconds: f64) -> Self {
+        let (job, kind, host, message, details, work) = Default::default();
+        Self { job, kind, host, message, details, work, outcome, started_millis, seconds, dry_run: false }
+    }
+
     pub fn finished_millis(&self) -> i64 {
         self.started_millis + (self.seconds * 1000.0) as i64
     }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Details, Ended, JobError, LEASE_LIFE, Lease, NamedJob, Options, Outcome, Pass, Posting, Progress, Report,
+    Ended, JobError, LEASE_LIFE, Lease, NamedJob, Options, Outcome, Pass, Posting, Progress, Report,
     Services, Watch, WatchLeases,
 };
 use crate::backoff::Backoff;
@@ -79,11 +79,7 @@ impl Run {
             Ok(None) => {
                 let holder = Lock::holder(store, &key).await.ok().flatten();
                 let message = format!("running on {}", holder.as_deref().unwrap_or("another host"));
-                return Err(Box::new(run.report(
-                    unix_millis(),
-                    Duration::ZERO,
-                    (Outcome::Skipped, Some(message), None),
-                )));
+                return Err(Box::new(Report::new(job, host, Outcome::Skipped, Some(message))));
             }
             Err(_) if wanted == Lease::Preferred => {}
             lease => run.lease = lease,
@@ -116,20 +112,23 @@ impl Run {
             let _ = self.pass.services.state.sync().await;
         }
         self.pass.loss_seen = self.pass.services.last_loss().noticed_millis;
-        let (started_millis, started) = (unix_millis(), Instant::now());
-        let (result, retry) = match &self.lease {
-            Err(error) => ((Outcome::Failed, Some(error.to_string()), None), Some(LEASE_RETRY)),
+        let (mut report, started) =
+            (Report::new(&self.job, &self.pass.services.host, Outcome::Failed, None), Instant::now());
+        let retry;
+        (report.message, retry) = match &self.lease {
+            Err(error) => (Some(error.to_string()), Some(LEASE_RETRY)),
             Ok(lease) => match self.supervise(lease.as_ref()).await {
                 Ok(ended) => {
-                    ((ended.outcome, ended.message, Some(ended.details)), ended.retry.then_some(RETRY))
+                    (report.outcome, report.details) = (ended.outcome, Some(ended.details));
+                    (ended.message, ended.retry.then_some(RETRY))
                 }
-                Err(Breakdown { message, is_transient }) => (
-                    (Outcome::Failed, Some(message), None),
-                    Some(if is_transient { RETRY } else { SLOW_RETRY }),
-                ),
+                Err(Breakdown { message, is_transient }) => {
+                    (Some(message), Some(if is_transient { RETRY } else { SLOW_RETRY }))
+                }
             },
         };
-        let report = self.report(started_millis, started.elapsed(), result);
+        (report.seconds, report.dry_run) =
+            (started.elapsed().as_micros() as f64 / 1e6, self.pass.options.dry_run);
 
         // Only a whole pass stands in for a scheduled one.
         let Pass { services, options, named: job, loss_seen, .. } = &self.pass;
@@ -157,27 +156,6 @@ impl Run {
         match result {
             Ok(ended) => Ok(Ended { message: ended.message.map(explain), ..ended }),
             Err(breakdown) => Err(Breakdown { message: explain(breakdown.message), ..breakdown }),
-        }
-    }
-
-    fn report(
-        &self,
-        started_millis: i64,
-        took: Duration,
-        result: (Outcome, Option<String>, Option<Details>),
-    ) -> Report {
-        let (outcome, message, details) = result;
-        Report {
-            job: self.pass.named.name.clone(),
-            kind: self.pass.named.kind.name.to_owned(),
-            outcome,
-            message,
-            started_millis,
-            seconds: took.as_micros() as f64 / 1e6,
-            host: self.pass.services.host.to_string(),
-            dry_run: self.pass.options.dry_run,
-            details,
-            work: Some(self.pass.named.work),
         }
     }
 }

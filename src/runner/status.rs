@@ -125,20 +125,7 @@ mod tests {
 
     fn pass(previous: Option<&Posting>, started_millis: i64, retry: Option<Backoff>) -> Posting {
         let outcome = if retry.is_some() { Outcome::Failed } else { Outcome::Ok };
-        let (job, kind, host) = Default::default();
-        let report = Report {
-            job,
-            kind,
-            host,
-            outcome,
-            started_millis,
-            message: None,
-            seconds: 0.0,
-            dry_run: false,
-            details: None,
-            work: None,
-        };
-        Posting::after(previous, report, retry, 0)
+        Posting::after(previous, Report::example(outcome, started_millis, 0.0), retry, 0)
     }
 
     fn next(last: Option<&Posting>, loss: Option<&Loss>, wish_millis: Option<i64>) -> (i64, bool) {

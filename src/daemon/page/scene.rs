@@ -93,10 +93,7 @@ mod tests {
     #[test]
     fn a_report_is_old_once_the_next_should_long_have_come() {
         let old_from = |every: Option<u64>, seconds| {
-            let (job, kind, host, message, details, work) = Default::default();
-            let (outcome, started_millis, dry_run) = (Outcome::Ok, 0, false);
-            let report =
-                Report { job, kind, host, message, details, work, outcome, started_millis, seconds, dry_run };
+            let report = Report::example(Outcome::Ok, 0, seconds);
             old_from(every.map(|every| Schedule::Every(Duration::from_secs(every))).as_ref(), &report) / 1000
         };
         assert_eq!(old_from(Some(10), 0.0), 25);

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::sighting::{Canary, Sighting, Survivors, Tally, Upheaval, cause_of_loss};
 use crate::mutex::lock;
+use crate::observe::nodes::within;
 use crate::observe::scan::{Names, Scan};
 use crate::state::Document;
-use crate::store::{Batch, Failure, Node, Store, StoreError, Topology, decode};
+use crate::store::{Batch, Node, Store, StoreError, Topology, decode};
 
 /// The oldest are always kept, since a flush takes them, and the newest, since a failover takes those.
 const MOST_WRITTEN: usize = 512;
@@ -275,9 +276,7 @@ impl LossDetector {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-        let Some(limit) = self.time_limit else { return work.await };
-        let late = |_| Err(StoreError::new(Failure::Unreachable, "no answer in time"));
-        tokio::time::timeout(limit, work).await.unwrap_or_else(late)
+        within(self.time_limit.unwrap_or(Duration::MAX), work).await
     }
 }
 
