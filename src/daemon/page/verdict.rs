@@ -161,3 +161,83 @@ fn daemon(scene: &Scene) -> impl Iterator<Item = Concern> {
     });
     refusal.into_iter().chain(conflict)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::alerts::report::AlertsReport;
+    use crate::config::Config;
+    use crate::daemon::view::{Facts, View};
+    use crate::daemon::vitals::DatabaseVitals;
+    use crate::runner::{Outcome, Posting, Report};
+
+    fn post(status: &mut JobStatus, report: Report) {
+        status.last = Some(Posting::after(None, report, None, 0));
+    }
+
+    fn judge(scene: &mut Scene, severity: &str, state: &str, millis: i64) {
+        let rule = json!({ "rule": "", "severity": severity, "state": state, "value": 1, "condition": "", "summary": "" });
+        let alerts =
+            AlertsReport { rules: vec![serde_json::from_value(rule).unwrap()], ..Default::default() };
+        post(
+            &mut scene.jobs[2],
+            Report { details: Some(alerts.into()), ..Report::example(Outcome::Ok, millis, 0.0) },
+        );
+    }
+
+    /// Of a daemon with the jobs hotkeys, audit and alerts, all well but for these changes.
+    fn headline(change_facts: impl Fn(&mut Facts), change_scene: impl Fn(&mut Scene, i64)) -> String {
+        let config = Config::for_url("redis://127.0.0.1:1").unwrap();
+        let view = View::new(&config.services(), &config.roster, &Default::default());
+        let mut facts = view.facts();
+        facts.redis_trouble = None;
+        change_facts(&mut facts);
+        let mut scene = Scene::of(&facts);
+        let now = scene.now;
+        judge(&mut scene, "warning", "ok", now);
+        change_scene(&mut scene, now);
+        Verdict::of(&scene, &Alerting::of(&scene)).headline().to_owned()
+    }
+
+    #[test]
+    fn trouble_with_a_server_or_the_daemon_is_the_headline() {
+        let with = |change: fn(&mut Facts)| headline(change, |_, _| {});
+        assert_eq!(with(|_| {}), "No alert is firing");
+        assert_eq!(with(|facts| facts.write_refusal = Some("READONLY".into())), "Redis takes no writes");
+        assert_eq!(with(|facts| facts.vitals.measured_millis = Some(0)), "The figures are old");
+        let conflict = with(|facts| facts.namespace_conflict = Some(String::new()));
+        assert_eq!(conflict, "Another configuration shares this namespace");
+        let worse_of_two = with(|facts| {
+            let name = "shop".into();
+            facts.vitals.databases.push(DatabaseVitals {
+                name,
+                is_up: false,
+                per_second: None,
+                measured_millis: None,
+            });
+            facts.reload_refusal = Some(String::new());
+        });
+        assert_eq!(worse_of_two, "Database shop is not answering");
+    }
+
+    #[test]
+    fn trouble_with_a_job_or_a_rule_is_the_headline() {
+        let with = |change: fn(&mut Scene, i64)| headline(|_| {}, change);
+        fn end(jobs: &mut [JobStatus], outcome: Outcome) {
+            jobs.iter_mut().for_each(|status| post(status, Report::example(outcome, 0, 0.0)));
+        }
+        assert_eq!(with(|scene, _| end(&mut scene.jobs[1..2], Outcome::Failed)), "Job audit is failing");
+        assert_eq!(with(|scene, _| end(&mut scene.jobs[..2], Outcome::Failed)), "2 jobs are failing");
+        assert_eq!(with(|scene, _| end(&mut scene.jobs[1..2], Outcome::Partial)), "Job audit is incomplete");
+        assert_eq!(with(|scene, now| scene.jobs[1].due_millis = Some(now - 31_000)), "Job audit is late");
+        assert_eq!(with(|scene, now| scene.jobs[1].due_millis = Some(now - 29_000)), "No alert is firing");
+        assert_eq!(with(|scene, now| judge(scene, "info", "firing", now)), "1 notice is firing");
+        assert_eq!(with(|scene, now| judge(scene, "critical", "pending", now)), "1 alert is about to fire");
+        assert_eq!(
+            with(|scene, _| judge(scene, "warning", "ok", 0)),
+            "The alert rules have not been judged lately"
+        );
+    }
+}
