@@ -126,7 +126,7 @@ impl Facts<'_> {
     fn each_job(&self, read: impl Fn(&JobStatus) -> Option<Measurement>) -> Vec<Measurement> {
         let measure = |status: &JobStatus| {
             Some(Measurement {
-                databases: other_jobs::databases_of(status),
+                databases: status.job.needs.databases().map(str::to_owned).collect(),
                 ..read(status)?.about(&status.job.name)
             })
         };

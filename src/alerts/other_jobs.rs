@@ -45,19 +45,6 @@ pub fn failing(status: &JobStatus, now: i64) -> Measurement {
     }
 }
 
-pub fn databases_of(status: &JobStatus) -> Vec<String> {
-    let needs = &status.job.needs;
-    let ranking = needs.ranking.as_ref().and_then(|ranker| ranker.query());
-    let queries = needs.queries.iter().map(|(_, query)| query).chain(ranking).map(|query| &query.database);
-    needs
-        .caches
-        .iter()
-        .filter_map(|cache| cache.database())
-        .chain(queries)
-        .map(|database| database.name().to_owned())
-        .collect()
-}
-
 /// The milliseconds since a pass should have begun. Time in which no daemon watched it does not count.
 pub fn lateness(status: &JobStatus, watched_since: i64, now: i64) -> i64 {
     status.due_millis.map_or(0, |due| (now - due.max(watched_since)).max(0))

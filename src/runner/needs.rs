@@ -38,6 +38,18 @@ pub struct Needs {
     pub new_ids: Option<(String, Arc<dyn NewIds>)>,
 }
 
+impl Needs {
+    /// Their names, perhaps more than once.
+    pub fn databases(&self) -> impl Iterator<Item = &str> {
+        let of_queries = self.queries.iter().map(|(_, ids)| &ids.database);
+        self.caches
+            .iter()
+            .filter_map(|cache| cache.database())
+            .chain(of_queries)
+            .map(|database| database.name())
+    }
+}
+
 /// Gives the id that another job has at the moment.
 pub type IdOfJob = Arc<dyn Fn() -> String + Send + Sync>;
 

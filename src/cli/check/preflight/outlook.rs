@@ -57,12 +57,8 @@ pub struct Outlook {
 impl Outlook {
     pub(super) fn of(job: &JobNeeds, server: Option<&Server>, findings: &[Finding]) -> Self {
         let caches = job.needs.caches.iter();
-        let databases = caches
-            .clone()
-            .filter_map(|cache| cache.database())
-            .chain(job.needs.queries.iter().map(|(_, ids)| &ids.database));
         let mut subjects: BTreeSet<String> =
-            databases.map(|database| format!("database {}", database.name())).collect();
+            job.needs.databases().map(|name| format!("database {name}")).collect();
         subjects
             .extend(caches.map(|cache| format!("cache {}", cache.name)).chain([format!("job {}", job.name)]));
         let stops_it = |finding: &&Finding| match finding.subject.starts_with("redis") {
