@@ -7,5 +7,10 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) 
 }
 
 pub async fn joined<T>(task: AbortOnDropHandle<T>) -> T {
-    task.await.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic()))
+    match task.await.map_err(|failed| failed.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels it, and that drops the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::newcomers::are_entries;
 use super::settings::Warmup;
@@ -17,7 +18,7 @@ use crate::backoff::Backoff;
 use crate::duration::unix_millis;
 use crate::ids::{Learner, Remembered};
 use crate::observe::sampling::{Action, Burst, Effort, SampleError, Use, source_of_copy};
-use crate::runner::{JobError, Pass, Services, Watch};
+use crate::runner::{JobError, Pass, Services, Watch, task};
 use crate::store::StoreError;
 
 pub(super) const COMMANDS: &[&str] =
@@ -286,8 +287,7 @@ impl<'a> Learning<'a> {
             (remembered.keep(&learner), learner)
         });
         let head;
-        (head, self.learner) =
-            kept.await.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic()));
+        (head, self.learner) = task::joined(AbortOnDropHandle::new(kept)).await;
         self.kept_millis = Some(self.remembered.share(head).await);
     }
 }
