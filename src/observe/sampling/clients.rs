@@ -22,6 +22,11 @@ pub struct Clients {
 }
 
 impl Clients {
+    /// The addresses that were ours when they were last listed.
+    pub fn ours(&self) -> Vec<String> {
+        self.is_ours.iter().filter(|(_, is_ours)| **is_ours).map(|(address, _)| address.clone()).collect()
+    }
+
     /// For each of the recording's clients, whether it is ours.
     pub async fn sort(&mut self, node: &Node, recording: &Recording) -> Result<Vec<bool>, StoreError> {
         let mut uses = vec![0; recording.clients.len()];

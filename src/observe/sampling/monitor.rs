@@ -23,13 +23,13 @@ const UNREACHABLE_REPLICAS: u32 = 1_000_000;
 const LONGEST_TAIL: Duration = Duration::from_millis(50);
 const MOST_KEYS_SOUGHT: usize = 5000;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub enum Manner {
     /// Only which keys are used.
     Plain,
     /// Also whether they exist. MEMORY USAGE tells that without counting as a hit or a miss, so EXISTS is
-    /// only for where it is denied.
-    WithOutcomes { slices: u32, by_exists: bool },
+    /// only for where it is denied. Nothing is asked if the only readers were at the addresses that are `ours`.
+    WithOutcomes { slices: u32, by_exists: bool, ours: Vec<String> },
     /// Plain, where the server cannot end a burst. It ends only when we close the connection.
     Endless,
 }
@@ -54,24 +54,22 @@ pub async fn record(
 ) -> Result<(Recording, Presence), SampleError> {
     let (server, mark) = (node.clone(), format!("{:016x}", fastrand::u64(..)));
     let ((ask, asked), quoted_mark) = (oneshot::channel(), format!("\"{mark}\""));
+    let by_exists = matches!(manner, Manner::WithOutcomes { by_exists: true, .. });
     // The async client can send nothing after MONITOR.
     let listening = tokio::task::spawn_blocking(move || {
         let mut recording = Recording::new(server.database_number(), length);
         let connection = server.blocking(TIMEOUT)?;
         match manner {
             Manner::Plain => listen(connection, 1, None, &mut recording),
-            Manner::WithOutcomes { slices, .. } => {
-                listen(connection, slices, Some((ask, quoted_mark)), &mut recording)
+            Manner::WithOutcomes { slices, ours, .. } => {
+                listen(connection, slices, Some((ask, quoted_mark, ours)), &mut recording)
             }
             Manner::Endless => listen_and_hang_up(connection, &mut recording),
         }
         .map(|()| recording)
     });
     let presence = match asked.await {
-        Ok(question) => {
-            look_for(node, question, matches!(manner, Manner::WithOutcomes { by_exists: true, .. }), &mark)
-                .await?
-        }
+        Ok(question) => look_for(node, question, by_exists, &mark).await?,
         Err(_) => Presence::default(),
     };
     match listening.await {
@@ -107,7 +105,7 @@ async fn look_for(
 fn listen(
     connection: BlockingConnection,
     slices: u32,
-    tail: Option<(oneshot::Sender<Question>, String)>,
+    tail: Option<(oneshot::Sender<Question>, String, Vec<String>)>,
     recording: &mut Recording,
 ) -> Result<(), SampleError> {
     let wait =
@@ -140,8 +138,10 @@ fn listen(
     let question = question(recording);
     match tail {
         None => decode::<()>(stream.next_reply(recording, None)?).map_err(|_| SampleError::EndlessMonitor)?,
-        Some((ask, mark)) => {
-            if !question.keys.is_empty() && ask.send(question).is_ok() {
+        Some((ask, mark, ours)) => {
+            let mut reads = recording.events.iter().filter(|event| event.action.access() == Access::Read);
+            let has_other_readers = reads.any(|read| !ours.contains(&recording.clients[read.client].0));
+            if has_other_readers && ask.send(question).is_ok() {
                 recording.is_tail_whole = stream.next_reply(recording, Some(&mark))? == Value::Nil;
             }
         }

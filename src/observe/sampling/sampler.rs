@@ -285,7 +285,8 @@ impl Listener {
         let name = self.node.name().to_owned();
         let refusal = lock(&self.sampler.0.audience).refusals.get(&name).and_then(LastRefusal::current);
         let manner = if demand.outcomes {
-            Manner::WithOutcomes { slices: self.slices, by_exists: self.by_exists }
+            let ours = self.clients.ours();
+            Manner::WithOutcomes { slices: self.slices, by_exists: self.by_exists, ours }
         } else {
             Manner::Plain
         };
