@@ -22,7 +22,7 @@ const LAUNCH_ATTEMPTS: usize = 5;
 /// Below the range from which the kernel numbers outgoing connections, cluster bus included.
 const PORTS: Range<u16> = 10_000..20_000;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
-const SHARDS: usize = 3;
+pub const SHARDS: usize = 3;
 const SLOTS: usize = 16_384;
 
 #[derive(Debug, thiserror::Error)]
@@ -224,63 +224,18 @@ fn wait_for(
 /// A three-shard Redis Cluster with the slots in equal, contiguous ranges.
 #[derive(Debug)]
 pub struct Cluster {
-    /// The three primaries in slot order, then their replicas, if any, in the same order.
+    /// The three primaries in slot order, then any nodes without slots.
     pub servers: Vec<Server>,
 }
 
 impl Cluster {
-    /// Starts three primaries, each with these extra arguments.
-    pub fn start(arguments: &[&str]) -> Result<Self, ServerError> {
-        Self::form(SHARDS, arguments)
-    }
-
-    /// Starts three primaries with one replica each.
-    #[cfg(feature = "internals")]
-    pub fn start_with_replicas(arguments: &[&str]) -> Result<Self, ServerError> {
-        let cluster = Self::form(2 * SHARDS, arguments)?;
-        for (primary, replica) in cluster.primaries().iter().zip(cluster.replicas()) {
-            let id: String = primary.query(&["CLUSTER", "MYID"])?;
-            replica.query::<()>(&["CLUSTER", "REPLICATE", &id])?;
-        }
-        for server in &cluster.servers {
-            wait_for("every node to list the replicas", || {
-                // Each range is its first slot, its last slot, the primary and then the replicas.
-                let ranges: Vec<Vec<redis::Value>> = server.query(&["CLUSTER", "SLOTS"])?;
-                Ok(ranges.iter().all(|range| range.len() == 4))
-            })?;
-        }
-        for replica in cluster.replicas() {
-            wait_for("the replicas to catch up", || {
-                Ok(replica.query::<String>(&["INFO", "replication"])?.contains("master_link_status:up"))
-            })?;
-        }
-        Ok(cluster)
-    }
-
-    /// The address of one node, from which a client finds the others.
-    #[cfg(feature = "internals")]
-    pub fn url(&self) -> String {
-        self.servers[0].url()
-    }
-
-    /// The nodes that started as primaries.
-    #[cfg(feature = "internals")]
-    pub fn primaries(&self) -> &[Server] {
-        &self.servers[..SHARDS]
-    }
-
-    /// The nodes that started as replicas.
-    #[cfg(feature = "internals")]
-    pub fn replicas(&self) -> &[Server] {
-        &self.servers[SHARDS..]
-    }
-
     /// The slots that a shard starts with.
     pub fn slots_of(shard: usize) -> RangeInclusive<u16> {
         (shard * SLOTS / SHARDS) as u16..=((shard + 1) * SLOTS / SHARDS - 1) as u16
     }
 
-    fn form(nodes: usize, arguments: &[&str]) -> Result<Self, ServerError> {
+    /// Starts this many nodes, each with these extra arguments.
+    pub fn start(nodes: usize, arguments: &[&str]) -> Result<Self, ServerError> {
         let arguments = [&["--cluster-enabled", "yes", "--cluster-node-timeout", "5000"], arguments].concat();
         let servers = (0..nodes).map(|_| Server::start(&arguments)).collect::<Result<Vec<_>, _>>()?;
         for (index, server) in servers.iter().enumerate() {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
-use super::server::{Cluster, Server};
+use super::server::{Cluster, SHARDS, Server};
 use super::{DrillError, shop};
 use crate::cache::Cache;
 use crate::config::{Config, Sources};
@@ -68,7 +68,7 @@ impl Stage {
     }
 
     pub async fn cluster(main_file: &str, jobs: &[JobFile<'_>]) -> Result<Self, DrillError> {
-        Self::on(Cluster::start(&[])?.servers, main_file, jobs).await
+        Self::on(Cluster::start(SHARDS, &[])?.servers, main_file, jobs).await
     }
 
     async fn on(servers: Vec<Server>, main_file: &str, jobs: &[JobFile<'_>]) -> Result<Self, DrillError> {

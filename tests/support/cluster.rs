@@ -1,6 +1,6 @@
 //! A three-shard Redis Cluster, with failover and resharding.
 
-use cacheopsd::internals::drill::server::{self, ServerError};
+use cacheopsd::internals::drill::server::{self, SHARDS};
 use redis::cluster::{ClusterClient, ClusterConnection};
 use redis::{FromRedisValue, Value};
 
@@ -32,16 +32,29 @@ impl Cluster {
 
     /// With extra arguments for every node.
     pub fn with(arguments: &[&str]) -> Self {
-        Self::adopt(server::Cluster::start(arguments))
+        Self::of(SHARDS, arguments)
     }
 
     /// `nodes[3 + shard]` is the replica of `nodes[shard]`.
     pub fn with_replicas() -> Self {
-        Self::adopt(server::Cluster::start_with_replicas(&[]))
+        let cluster = Self::of(2 * SHARDS, &[]);
+        let (primaries, replicas) = cluster.nodes.split_at(SHARDS);
+        for (primary, replica) in primaries.iter().zip(replicas) {
+            replica.run(&["CLUSTER", "REPLICATE", &node_id(primary)]);
+        }
+        // Each range is its first slot, its last slot, the primary and then the replicas.
+        let lists_replicas = |node: &Redis| {
+            node.query::<Vec<Vec<Value>>>(&["CLUSTER", "SLOTS"]).iter().all(|range| range.len() == 4)
+        };
+        wait_until("every node to list the replicas", || cluster.nodes.iter().all(lists_replicas));
+        wait_until("the replicas to catch up", || {
+            replicas.iter().all(|replica| replica.info("master_link_status").as_deref() == Some("up"))
+        });
+        cluster
     }
 
-    fn adopt(started: Result<server::Cluster, ServerError>) -> Self {
-        let cluster = started.unwrap_or_else(|error| panic!("{error}"));
+    fn of(nodes: usize, arguments: &[&str]) -> Self {
+        let cluster = server::Cluster::start(nodes, arguments).unwrap_or_else(|error| panic!("{error}"));
         Self { nodes: cluster.servers.into_iter().map(Redis::from).collect() }
     }
 
