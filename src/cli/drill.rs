@@ -1,10 +1,14 @@
-//! `cacheopsd drill`
+//! `cacheopsd drill` and `cacheopsd demo`
 
 use clap::ValueEnum;
 
-use super::output::say;
+use super::output::{describe, note, say};
 use super::{Exit, Failure};
+use crate::drill::demo::{self, Scene};
 use crate::drill::{DrillError, Scenario};
+
+/// The demo shows only the top of a longer report.
+const LINES_OF_A_REPORT: usize = 6;
 
 /// Run the classic cache failures on private servers, undefended and then defended
 #[derive(clap::Args)]
@@ -34,10 +38,31 @@ pub(super) async fn run(arguments: Arguments) -> Result<Exit, Failure> {
     .await
 }
 
+pub(super) async fn demo() -> Result<Exit, Failure> {
+    until_interrupted(async {
+        demo::run(show).await?;
+        say("\nThe private Redis and the shop are gone. Next: `cacheopsd drill`, or `cacheopsd init` for your own cache.");
+        Ok(())
+    })
+    .await
+}
+
+fn show(scene: Scene<'_>) {
+    match scene {
+        Scene::Heading(text) => say(format_args!("\n== {text} ==")),
+        Scene::Remark(text) => say(text),
+        Scene::Report(report) => {
+            let text = describe(report);
+            let is_cut = text.lines().count() > LINES_OF_A_REPORT;
+            let head = if is_cut { format!(" | head -{LINES_OF_A_REPORT}") } else { String::new() };
+            say(format_args!("$ cacheopsd run {}{head}", report.job));
+            text.lines().take(LINES_OF_A_REPORT).for_each(say);
+        }
+    }
+}
+
 /// A signal drops the work, which ends its servers and removes its files.
-pub(super) async fn until_interrupted(
-    work: impl Future<Output = Result<(), DrillError>>,
-) -> Result<Exit, Failure> {
+async fn until_interrupted(work: impl Future<Output = Result<(), DrillError>>) -> Result<Exit, Failure> {
     let stop = super::stop_on_signal()?;
     let mut hangup =
         tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).map_err(Failure::other)?;
@@ -51,7 +76,7 @@ pub(super) async fn until_interrupted(
     match result {
         Some(result) => result.map(|()| Exit::Done).map_err(Failure::other),
         None => {
-            super::output::note("Interrupted. The private servers and their files are gone.");
+            note("Interrupted. The private servers and their files are gone.");
             Ok(Exit::Partial)
         }
     }

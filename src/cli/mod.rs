@@ -6,7 +6,6 @@ mod alert;
 mod check;
 mod common;
 mod daemon;
-mod demo;
 mod drill;
 mod init;
 mod logging;
@@ -63,8 +62,9 @@ Examples:
   cacheopsd alert silence hit_rate --for 2h --reason migration
   cacheopsd alert silence hit_rate --clear")]
     Alert(alert::Arguments),
+    /// See every job at work on a private Redis and a small SQLite shop
     #[command(after_help = "Examples:\n  cacheopsd demo")]
-    Demo(demo::Arguments),
+    Demo,
     #[command(after_help = "Examples:\n  cacheopsd drill\n  cacheopsd drill --json")]
     Drill(drill::Arguments),
     Completions(reference::Completions),
@@ -102,7 +102,7 @@ pub fn main() -> ExitCode {
 /// the commands that otherwise just die of one need a handler too.
 async fn dispatch_until_signalled(command: Command, global: &Global) -> Result<Exit, Failure> {
     let has_handler =
-        matches!(command, Command::Daemon | Command::Run(_) | Command::Demo(_) | Command::Drill(_));
+        matches!(command, Command::Daemon | Command::Run(_) | Command::Demo | Command::Drill(_));
     if has_handler || std::process::id() != 1 {
         return dispatch(command, global).await;
     }
@@ -120,7 +120,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<Exit, Failure> {
         Command::Pause(arguments) => pause::run(arguments, global, true).await,
         Command::Resume(arguments) => pause::run(arguments, global, false).await,
         Command::Alert(arguments) => alert::run(arguments, global).await,
-        Command::Demo(arguments) => demo::run(arguments).await,
+        Command::Demo => drill::demo().await,
         Command::Drill(arguments) => drill::run(arguments).await,
         Command::Completions(arguments) => reference::completions(arguments, Cli::command()),
         Command::Schema(arguments) => reference::schema(arguments),

@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use redis::{Value, cmd};
+use redis::{FromRedisValue, Value, cmd};
 
 use super::DrillError;
+use super::shop::NEW_STOCK;
 use super::stage::{PATIENCE, Stage};
 use crate::database::{Database, DatabaseSettings, RowQuery};
 use crate::entry::{Id, Ids, Kind, Layout, Renderer};
@@ -21,6 +22,8 @@ pub const INSTANCES: usize = 5;
 pub struct Application {
     catalog: Arc<Catalog>,
     instances: Arc<[Instance]>,
+    /// For setting the cache up and looking at it, apart from the traffic.
+    store: Store,
 }
 
 enum Instance {
@@ -72,12 +75,11 @@ impl Application {
         options: Option<Options>,
         delay: Duration,
     ) -> Result<Self, DrillError> {
-        let cache = stage.cache(cache)?;
+        let cache = stage.cache(cache);
         let settings = DatabaseSettings { connections: 8, ..DatabaseSettings::for_url("sqlite:shop.db") };
         let database =
             Database::new("shop", &settings, &stage.shop_file().with_file_name("")).map_err(SetupError)?;
-        let (query, _) =
-            cache.query().ok_or_else(|| DrillError::Missing(format!("query for {}", cache.name)))?;
+        let (query, _) = cache.query().expect("the application's caches have one");
         let mut bare = cache.layout.settings().clone();
         bare.envelope = None;
         let renderer = Layout::new(&bare).map_err(SetupError)?.bind(&database.describe(query).await?)?;
@@ -97,7 +99,7 @@ impl Application {
         }
         let (query, layout) = (query.clone(), cache.layout.clone());
         let catalog = Catalog { database, query, layout, renderer, delay, queries: Mutex::default() };
-        Ok(Self { catalog: Arc::new(catalog), instances: instances.into() })
+        Ok(Self { catalog: Arc::new(catalog), instances: instances.into(), store: stage.store.clone() })
     }
 
     /// Serves the request of this number. Returns whether it found a row and how, or `None` if it failed.
@@ -133,14 +135,26 @@ impl Application {
         products.map(|product| self.catalog.layout.key(Id::from(product).as_ref(), 0)).collect()
     }
 
+    /// Sends this command for the key of each product.
+    pub async fn ask_each<T: FromRedisValue>(
+        &self,
+        command: &str,
+        products: RangeInclusive<u64>,
+    ) -> Result<Vec<T>, DrillError> {
+        let mut batch = Batch::default();
+        self.keys(products).iter().for_each(|key| batch.push(key, cmd(command).arg(key).take()));
+        Ok(self.store.send(batch).await?.decode()?)
+    }
+
+    /// How many of these restocked products are cached with their old stock.
+    pub async fn stale_entries(&self, products: RangeInclusive<u64>) -> Result<u64, DrillError> {
+        let entries: Vec<Option<String>> = self.ask_each("GET", products).await?;
+        Ok(entries.iter().flatten().filter(|entry| !entry.contains(NEW_STOCK)).count() as u64)
+    }
+
     /// Caches these products as a bulk load would, all due at the same moment, `life` from now.
     /// Returns that moment in Unix milliseconds.
-    pub async fn bulk_load(
-        &self,
-        store: &Store,
-        products: RangeInclusive<u64>,
-        life: Duration,
-    ) -> Result<i64, DrillError> {
+    pub async fn bulk_load(&self, products: RangeInclusive<u64>, life: Duration) -> Result<i64, DrillError> {
         let mut ids = Ids::default();
         products.clone().for_each(|product| ids.push(Id::from(product).as_ref()));
         // SQLite returns them in the order of their ids.
@@ -155,20 +169,13 @@ impl Application {
             }
             batch.push(key, set);
         }
-        store.send(batch).await?.decode::<()>()?;
+        self.store.send(batch).await?.decode::<()>()?;
         Ok(due)
     }
 
     /// Whether each of these envelopes now expires after `due`.
-    pub async fn is_rebuilt(
-        &self,
-        store: &Store,
-        products: RangeInclusive<u64>,
-        due: i64,
-    ) -> Result<bool, DrillError> {
-        let mut batch = Batch::default();
-        self.keys(products).iter().for_each(|key| batch.push(key, cmd("GET").arg(key).take()));
-        let values = store.send(batch).await?.decode::<Vec<u8>>()?;
+    pub async fn is_rebuilt(&self, products: RangeInclusive<u64>, due: i64) -> Result<bool, DrillError> {
+        let values: Vec<Vec<u8>> = self.ask_each("GET", products).await?;
         Ok(values.iter().all(|value| self.catalog.layout.expiry_of(value) > Some(due)))
     }
 }

@@ -41,8 +41,6 @@ pub enum DrillError {
     Database(#[from] DatabaseError),
     #[error(transparent)]
     Entry(#[from] EntryError),
-    #[error("the shop has no {0}")]
-    Missing(String),
     #[error("{0}")]
     Job(String),
     #[error("gave up waiting for {0}")]

@@ -1,5 +1,6 @@
 //! The SQLite shop that the shipped configuration describes.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 /// Products have the ids from 1 to this.
@@ -11,9 +12,11 @@ pub const BESTSELLER: u64 = 1;
 
 /// In the access log, the product of rank n has about 5,000 / n views.
 pub const SCHEMA: &str = "
+    PRAGMA journal_mode = WAL;
     CREATE TABLE products (
         id INTEGER PRIMARY KEY, name TEXT, category TEXT, price DECIMAL(10,2), stock INTEGER,
         active BOOLEAN, description TEXT, updated_at TIMESTAMP);
+    CREATE INDEX changed ON products (updated_at);
     CREATE TABLE access_log (product_id INTEGER, seen_at TIMESTAMP);
 
     WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 10000)
@@ -29,6 +32,16 @@ pub const SCHEMA: &str = "
 /// Runs statements that write, which the daemon's own connections cannot.
 pub fn execute(file: &Path, sql: &str) -> rusqlite::Result<()> {
     rusqlite::Connection::open(file)?.execute_batch(sql)
+}
+
+/// What an entry holds once its product is restocked.
+pub const NEW_STOCK: &str = "\"stock\":999";
+
+/// Changes these rows as a batch job would, and invalidates nothing.
+pub fn restock(file: &Path, products: RangeInclusive<u64>) -> rusqlite::Result<()> {
+    let (first, last) = products.into_inner();
+    let set = "SET stock = 999, updated_at = datetime('now')";
+    execute(file, &format!("UPDATE products {set} WHERE id BETWEEN {first} AND {last}"))
 }
 
 /// A product among the first `count`, as often as the access log has it.

@@ -16,9 +16,10 @@ use crate::cache::Cache;
 use crate::config::{Config, Sources};
 use crate::daemon::Daemon;
 use crate::database::Database;
+use crate::entry::Ids;
+use crate::jobs::follow::report::FollowReport;
 use crate::reader::SetupError;
-use crate::runner::{Options, Roster, Run, Services};
-use crate::runner::{Outcome, Report};
+use crate::runner::{NamedJob, Options, Outcome, Report, Roster, Run, Services};
 use crate::store::{Purpose, RedisSettings, Store};
 
 /// Only a broken run waits this long.
@@ -119,16 +120,18 @@ impl Stage {
         self.folder.path().join("config/shop.db")
     }
 
-    pub fn cache(&self, name: &str) -> Result<Arc<Cache>, DrillError> {
-        let cache = self.roster.lineup().caches.clone().into_iter().find(|cache| cache.name == name);
-        cache.ok_or_else(|| DrillError::Missing(format!("cache {name}")))
+    pub fn cache(&self, name: &str) -> Arc<Cache> {
+        let cache = self.roster.lineup().caches.iter().find(|cache| cache.name == name).cloned();
+        cache.expect("the stage's own main file has it")
+    }
+
+    fn job(&self, name: &str) -> NamedJob {
+        self.roster.job(name).expect("it is one of the stage's own files")
     }
 
     /// One pass, as `cacheopsd run` makes it. A pass that fails is an error.
     pub async fn run(&self, name: &str) -> Result<Report, DrillError> {
-        let job = self.roster.job(name);
-        let job = job.ok_or_else(|| DrillError::Missing(format!("job {name}")))?;
-        let services = self.services.clone();
+        let (job, services) = (self.job(name), self.services.clone());
         let pass = self.backstage.spawn(async move {
             let report =
                 match Run::claim(&job, &services, Options::default(), &CancellationToken::new()).await {
@@ -173,7 +176,25 @@ impl Stage {
     /// Whether a pass of the job has ended.
     pub async fn has_run(&self, name: &str) -> bool {
         let _ = self.services.state.sync().await;
-        self.roster.job(name).is_some_and(|job| self.services.board().pass(&job).is_some())
+        self.services.board().pass(&self.job(name)).is_some()
+    }
+
+    /// Until the daemon's job `follow` has started and swept, that sweep could do the work of following.
+    pub async fn wait_until_following(&self) -> Result<(), DrillError> {
+        wait_until("the follow job", async || {
+            let details = self.run("follow").await.ok().and_then(|report| report.details);
+            let report = details.as_ref().and_then(|details| details.of::<FollowReport>());
+            Ok(report.is_some_and(|report| report.gaps > 0 && report.unswept_millis.is_none()))
+        })
+        .await
+    }
+
+    /// A warmup's ranking, as `cacheopsd ranking` prints it.
+    pub async fn ranking(&self, warmup: &str) -> Ids {
+        let job = self.job(warmup);
+        let needs = job.job.needs();
+        let ranker = needs.ranking.expect("each of the stage's warmups has one");
+        ranker.hottest(&self.services.state, &job.id, &needs.caches[0].layout, usize::MAX).await
     }
 
     /// It comes back empty, on the same port.

@@ -29,9 +29,17 @@ fn the_demo_runs_every_shipped_job_and_ignores_the_users_own_redis() {
         let name = file.unwrap().path().file_stem().unwrap().display().to_string();
         assert!(stdout.contains(&format!("\n{name}: ok")), "{name} did not succeed:\n{stdout}");
     }
-    for shown in ["1,000 written", "made 0 database queries", "were back after"] {
+    for shown in
+        ["1,000 written", "made 0 database queries", "3 stale", "hottest are 7001, ", "7001 was gone"]
+    {
         assert!(stdout.contains(shown), "{shown} is not in:\n{stdout}");
     }
+    let hit_rate = |after: &str| -> f64 {
+        let rest = stdout.split_once(after).unwrap().1.split_once("hit rate of ").unwrap().1;
+        rest.split_once('%').unwrap().0.parse().unwrap()
+    };
+    assert!(hit_rate("cold cache") < 85.0 && hit_rate("were back after") > 95.0, "{stdout}");
+    assert!(stdout.lines().count() <= 80, "{stdout}");
     assert_nothing_is_left(&stdout, &folder);
     assert_eq!(own.info_number("total_connections_received"), connections + 1);
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use redis::cmd;
 
-use super::common::{Cliff, MAIN_FILE, REFRESH, UNDEFENDED, with_refresh};
+use super::common::{Cliff, MAIN_FILE, REFRESH, UNDEFENDED, WARMUP, with_refresh};
 use crate::drill::application::Application;
-use crate::drill::stage::{JobFile, Stage};
+use crate::drill::stage::Stage;
 use crate::drill::traffic::{Served, steady};
 use crate::drill::{Comparison, DrillError, Figures, Goal};
 use crate::reader::Options;
@@ -15,8 +15,6 @@ use crate::store::Batch;
 
 const KEYS: u64 = 5000;
 const SECONDS: usize = 4;
-const WARMUP: JobFile =
-    ("warmup", "kind = 'warmup'\ncache = 'plain'\nids = 'SELECT id FROM products WHERE id <= 5000'");
 
 pub async fn run() -> Result<Comparison, DrillError> {
     let undefended = all_due(UNDEFENDED, "plain", None).await?;
@@ -54,10 +52,7 @@ async fn spread_by_warmup() -> Result<Figures, DrillError> {
     stage.run("warmup").await?;
     let application = Application::start(&stage, "plain", None, Duration::ZERO).await?;
 
-    let keys = application.keys(1..=KEYS);
-    let mut ask = Batch::default();
-    keys.iter().for_each(|key| ask.push(key, cmd("PTTL").arg(key).take()));
-    let ttls = stage.store.send(ask).await?.decode::<i64>()?;
+    let (keys, ttls) = (application.keys(1..=KEYS), application.ask_each("PTTL", 1..=KEYS).await?);
     let skipped = busiest_second(&ttls) * 1000 - Cliff::LIFE.as_millis() as i64;
     // A key that would have expired in the skipped time would also have been loaded again.
     let mut wind = Batch::default();

@@ -17,7 +17,6 @@ use crate::drill::shop::{PRODUCTS, popular_product};
 use crate::drill::stage::{Stage, wait_until};
 use crate::drill::traffic::steady;
 use crate::drill::{Comparison, DrillError, Figures, Goal};
-use crate::entry::{Id, Ids};
 
 const HOTTEST: u64 = 5000;
 const REQUESTS: usize = 4000;
@@ -54,11 +53,9 @@ async fn restart(defence: &'static str, warmed: Option<&str>) -> Result<Figures,
     let application = Application::start(&stage, "plain", None, Duration::ZERO).await?;
     let _site = AbortOnDropHandle::new(tokio::spawn(serve_pages(listener, application.clone())));
 
-    let (cache, mut hottest) = (stage.cache("plain")?, Ids::default());
-    (1..=HOTTEST).for_each(|product| hottest.push(Id::from(product).as_ref()));
-    let store = stage.store.clone();
-    let is_warm = async || Ok(warmed.is_none() || cache.absent(&store, &hottest).await?.is_empty());
-    application.bulk_load(&store, 1..=HOTTEST, Duration::from_secs(3600)).await?;
+    let is_warm =
+        async || Ok(warmed.is_none() || !application.ask_each("EXISTS", 1..=HOTTEST).await?.contains(&false));
+    application.bulk_load(1..=HOTTEST, Duration::from_secs(3600)).await?;
     if warmed.is_some() {
         stage.start_daemon().await?;
         wait_until("the first warmup", async || Ok(stage.has_run("warmup").await)).await?;

@@ -35,6 +35,11 @@ null_marker = "NULL_CACHE"
 envelope = { data = "product", expiry = "expire_time", unit = "millis" }
 "#;
 
+pub(super) const WARMUP: JobFile = (
+    "warmup",
+    "kind = 'warmup'\ncache = 'plain'\nids = 'SELECT id FROM products WHERE id <= 5000 ORDER BY id'",
+);
+
 pub(super) const REFRESH: JobFile =
     ("refresh", "kind = 'refresh'\ncache = 'logical'\nevery = '1h'\nahead = '1s'");
 
@@ -76,7 +81,7 @@ impl Cliff {
         query_delay: Duration,
     ) -> Result<Self, DrillError> {
         let application = Application::start(&stage, cache, options, query_delay).await?;
-        let due_millis = application.bulk_load(&stage.store, 1..=products, Self::LIFE).await?;
+        let due_millis = application.bulk_load(1..=products, Self::LIFE).await?;
         let mut cliff = Self { stage, application, products, due_millis, refreshed: cache == "logical" };
         if cliff.refreshed {
             cliff.stage.start_daemon().await?;
@@ -96,8 +101,7 @@ impl Cliff {
         traffic: impl Future<Output = Vec<Served>>,
     ) -> Result<Figures, DrillError> {
         let Self { stage, application, .. } = self;
-        let is_rebuilt =
-            async || application.is_rebuilt(&stage.store, 1..=self.products, self.due_millis).await;
+        let is_rebuilt = async || application.is_rebuilt(1..=self.products, self.due_millis).await;
         let run = async {
             let served = traffic.await;
             if self.refreshed {

@@ -19,7 +19,7 @@ const HOTKEYS: JobFile =
 pub async fn run() -> Result<Comparison, DrillError> {
     let mut stage = Stage::cluster(MAIN_FILE, &[HOTKEYS]).await?;
     let plain = Application::start(&stage, "plain", None, Duration::ZERO).await?;
-    plain.bulk_load(&stage.store, 1..=KEYS, Duration::from_secs(3600)).await?;
+    plain.bulk_load(1..=KEYS, Duration::from_secs(3600)).await?;
     let undefended = measure(UNDEFENDED, &stage, &plain).await?;
 
     stage.start_daemon().await?;
