@@ -16,6 +16,14 @@ impl Problem {
         Self { key: key.into(), message: message.to_string() }
     }
 
+    /// A problem for each rule that is broken. A rule is whether it is broken, its setting, and what to say.
+    pub(crate) fn of_broken<M: ToString>(
+        rules: impl IntoIterator<Item = (bool, &'static str, M)>,
+    ) -> Vec<Self> {
+        let broken = rules.into_iter().filter(|(is_broken, ..)| *is_broken);
+        broken.map(|(_, key, message)| Self::new(key, message)).collect()
+    }
+
     /// The same problem, seen from the table that holds these settings.
     pub fn under(mut self, table: &str) -> Self {
         self.key = if self.key.is_empty() { table.to_owned() } else { format!("{table}.{}", self.key) };

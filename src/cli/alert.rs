@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use super::common::report_change;
 use super::output::{note, say};
 use super::{Exit, Failure, Global};
 use crate::alerts::report::Silence;
@@ -149,15 +150,7 @@ async fn silence(config: &Config, arguments: SilenceArguments) -> Result<Exit, F
         return Err(Failure::other(format!("{} is not silenced", printable(silence.rule.as_bytes()))));
     }
     let done = if clear { format!("{} is no longer silenced", silence.rule) } else { silence.to_string() };
-    if is_shared {
-        say(done);
-        return Ok(Exit::Done);
-    }
-    let folder = state.folder().path().display();
-    note(format_args!(
-        "{done}, in {folder} only, because Redis did not take it; a daemon that uses this folder passes it on"
-    ));
-    Ok(Exit::Partial)
+    Ok(report_change(&done, is_shared, &state))
 }
 
 fn check(config: &Config, rule: &str, duration: Period) -> Result<(), Failure> {

@@ -1,13 +1,16 @@
-//! What every command is given, and how it ends.
+//! What every command is given, the steps that several take, and how each ends.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use super::output::{note, say};
 use crate::config::{Config, ConfigError, DEFAULT_PATH, Sources};
-use crate::runner::Outcome;
+use crate::runner::{NamedJob, Neighbours, Outcome};
+use crate::state::State;
 
 #[derive(clap::Args)]
 pub(super) struct Global {
@@ -83,6 +86,39 @@ impl Global {
     pub fn load(&self) -> Result<Config, ConfigError> {
         Config::load(&self.sources())
     }
+}
+
+/// The jobs that these names or kinds stand for, each once.
+pub(super) fn select(config: &Config, names: &[String]) -> Result<Vec<NamedJob>, Failure> {
+    let mut jobs: Vec<NamedJob> = Vec::new();
+    for name in names {
+        let mut more = config.select(name).map_err(Failure::Usage)?;
+        more.retain(|job| jobs.iter().all(|chosen| chosen.name != job.name));
+        jobs.extend(more);
+    }
+    Ok(jobs)
+}
+
+/// A job's state is stored under its id, so this takes over the ids that the running daemons use. If one of
+/// them has another configuration, it prints a warning and returns it.
+pub(super) async fn meet_daemons(config: &Config) -> Option<String> {
+    let neighbours = Neighbours::ask(&config.store.with_patience(Duration::ZERO)).await.ok()?;
+    let conflict = neighbours.conflict(&config.jobs, config.store.namespace());
+    config.roster.meet(neighbours);
+    conflict.inspect(|conflict| note(conflict))
+}
+
+/// Reports a change to the state, which reaches other hosts at once only if Redis took it.
+pub(super) fn report_change(change: &str, is_shared: bool, state: &State) -> Exit {
+    if is_shared {
+        say(change);
+        return Exit::Done;
+    }
+    let folder = state.folder().path().display();
+    note(format_args!(
+        "{change} in {folder} only, because Redis did not take it; a daemon that uses this folder passes it on"
+    ));
+    Exit::Partial
 }
 
 /// Cancelled by SIGINT or SIGTERM. A second SIGINT exits at once.

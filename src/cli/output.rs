@@ -21,10 +21,6 @@ pub fn describe(report: &Report) -> String {
     let summary = crate::text::printable_line(&report.summary());
     let details = report.details.as_ref().map(|details| details.describe()).unwrap_or_default();
     let gap = if details.is_empty() { "" } else { "\n\n" };
-    format!(
-        "{}: {}{dry_run} in {:.2}s: {summary}{gap}{details}",
-        report.job,
-        report.outcome.name(),
-        report.seconds
-    )
+    let Report { job, outcome, seconds, .. } = report;
+    format!("{job}: {}{dry_run} in {seconds:.2}s: {summary}{gap}{details}", outcome.name())
 }

@@ -1,6 +1,6 @@
 //! `cacheopsd pause` and `cacheopsd resume`
 
-use super::output::{note, say};
+use super::common::{report_change, select};
 use super::{Exit, Failure, Global};
 
 #[derive(clap::Args)]
@@ -14,18 +14,10 @@ pub(super) async fn run(arguments: Arguments, global: &Global, paused: bool) -> 
     let config = global.load()?;
     let services = config.services_by_hand();
     let mut exit = Exit::Done;
-    for job in super::run::select(&config, &arguments.jobs)? {
-        let change = if paused { "paused" } else { "resumed" };
-        if services.set_paused(&job.name, paused).await.map_err(Failure::other)? {
-            say(format_args!("{}: {change}", job.name));
-        } else {
-            let folder = services.state.folder().path().display();
-            note(format_args!(
-                "{}: {change} in {folder} only, because Redis did not take it; a daemon that uses this folder passes it on",
-                job.name
-            ));
-            exit = Exit::Partial;
-        }
+    for job in select(&config, &arguments.jobs)? {
+        let is_shared = services.set_paused(&job.name, paused).await.map_err(Failure::other)?;
+        let change = format!("{}: {}", job.name, if paused { "paused" } else { "resumed" });
+        exit = exit.max(report_change(&change, is_shared, &services.state));
     }
     Ok(exit)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::common::{meet_daemons, select};
 use super::output::note;
 use super::{Exit, Failure, Global};
 use crate::cache::Table;
@@ -27,8 +28,8 @@ pub struct Arguments {
 
 pub(super) async fn run(arguments: Arguments, global: &Global) -> Result<Exit, Failure> {
     let config = global.load()?;
-    super::status::meet_daemons(&config).await;
-    let job = match &super::run::select(&config, &[arguments.job])?[..] {
+    meet_daemons(&config).await;
+    let job = match &select(&config, &[arguments.job])?[..] {
         [job] => config.roster.job(&job.name).unwrap_or(job.clone()),
         several => {
             let names: Vec<&str> = several.iter().map(|job| job.name.as_str()).collect();

@@ -8,12 +8,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::common::{meet_daemons, select};
 use super::output::{describe, note, say};
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Sources};
 use crate::ids::IdsFile;
-use crate::runner::{NamedJob, Options, Run, Services};
-use crate::runner::{Outcome, Progress, Report};
+use crate::runner::{NamedJob, Options, Outcome, Progress, Report, Run, Services};
+use crate::text::printable_line;
 
 const LARGEST_IDS_FILE: u64 = 1024 * 1024 * 1024;
 
@@ -74,10 +75,11 @@ pub(super) async fn run(arguments: Arguments, global: &Global) -> Result<Exit, F
     let services = if options.writes_nothing() { config.services() } else { config.services_by_hand() };
     let stop = super::stop_on_signal()?;
     if !unconfigured {
-        stop.run_until_cancelled(super::status::meet_daemons(&config)).await;
+        stop.run_until_cancelled(meet_daemons(&config)).await;
         jobs = jobs.iter().filter_map(|job| config.roster.job(&job.name)).collect();
     }
 
+    // Otherwise running daemons would take our lookups and queries for the application's.
     let publish = async || {
         let observer = &services.observer;
         let _ = if options.writes_nothing() { observer.announce().await } else { observer.publish().await };
@@ -107,16 +109,6 @@ fn configure(arguments: &Arguments, global: &Global) -> Result<(Config, bool), F
     }
     let redis_url = arguments.redis.as_deref().map(Into::into);
     Ok((Config::load(&Sources { redis_url, ..global.sources() })?, false))
-}
-
-pub(super) fn select(config: &Config, names: &[String]) -> Result<Vec<NamedJob>, Failure> {
-    let mut jobs: Vec<NamedJob> = Vec::new();
-    for name in names {
-        let mut more = config.select(name).map_err(Failure::Usage)?;
-        more.retain(|job| jobs.iter().all(|chosen| chosen.name != job.name));
-        jobs.extend(more);
-    }
-    Ok(jobs)
 }
 
 fn read_ids(path: &Path) -> Result<IdsFile, Failure> {
@@ -173,15 +165,9 @@ fn show(job: &NamedJob, report: &Report, as_json: bool, clear: &str) {
     } else if has_result {
         say(format_args!("{clear}{}", describe(report)));
     }
-    if let Some(message) =
-        report.message.as_deref().filter(|_| !has_result || report.outcome == Outcome::Failed)
-    {
-        note(format_args!(
-            "{clear}{}: {}: {}",
-            report.job,
-            report.outcome.name(),
-            crate::text::printable_line(message)
-        ));
+    let message = report.message.as_deref().filter(|_| !has_result || report.outcome == Outcome::Failed);
+    if let Some(message) = message.map(printable_line) {
+        note(format_args!("{clear}{}: {}: {message}", report.job, report.outcome.name()));
     }
 }
 

@@ -1,17 +1,14 @@
 //! `cacheopsd status`
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use serde_json::json;
 
+use super::common::meet_daemons;
 use super::output::{note, say};
 use super::{Exit, Failure, Global};
-use crate::config::Config;
 use crate::duration::unix_millis;
 use crate::format::{relative, table, timestamp};
-use crate::runner::{JobStatus, Neighbours, pass_lease};
-use crate::runner::{Outcome, Report};
+use crate::runner::{JobStatus, Outcome, Report, pass_lease};
 use crate::store::Lock;
 use crate::text::printable_line;
 
@@ -53,28 +50,14 @@ pub(super) async fn run(arguments: Arguments, global: &Global) -> Result<Exit, F
             jobs.map(|(status, holder)| as_row(status, holder, now)),
         ));
         if loss.noticed_millis > 0 {
-            say(format_args!(
-                "\nThe cache last went cold {}: {}",
-                relative(loss.noticed_millis, now),
-                printable_line(&loss.cause)
-            ));
+            let when = relative(loss.noticed_millis, now);
+            say(format_args!("\nThe cache last went cold {when}: {}", printable_line(&loss.cause)));
         }
     }
     let Some(error) = trouble else { return Ok(Exit::Done) };
-    note(format_args!(
-        "{error}\nThis is what {} remembers; other hosts may know more.",
-        services.state.folder().path().display()
-    ));
+    let folder = services.state.folder().path().display();
+    note(format_args!("{error}\nThis is what {folder} remembers; other hosts may know more."));
     Ok(Exit::Partial)
-}
-
-/// Has the jobs go by the ids that the running daemons know them by. If one of those daemons has
-/// another configuration, it says so and returns the same words.
-pub(super) async fn meet_daemons(config: &Config) -> Option<String> {
-    let neighbours = Neighbours::ask(&config.store.with_patience(Duration::ZERO)).await.ok()?;
-    let conflict = neighbours.conflict(&config.jobs, config.store.namespace());
-    config.roster.meet(neighbours);
-    conflict.inspect(|conflict| note(conflict))
 }
 
 fn as_json(status: &JobStatus, holder: Option<String>) -> serde_json::Value {
@@ -95,11 +78,9 @@ fn as_json(status: &JobStatus, holder: Option<String>) -> serde_json::Value {
 fn as_row(status: &JobStatus, holder: Option<String>, now: i64) -> [String; 7] {
     let report = status.last.as_ref().map(|last| &last.report);
     let cell = |text: Option<String>| text.map_or_else(|| "-".to_owned(), |text| printable_line(&text));
-    let watch_trouble = status
-        .watch
-        .as_ref()
-        .filter(|watch| watch.outcome != Outcome::Ok)
-        .map(|watch| format!("watch: {}", watch.summary()));
+    let failing_watch = status.watch.iter().filter(|watch| watch.outcome != Outcome::Ok);
+    let trouble = failing_watch.map(|watch| format!("watch: {}", watch.summary()));
+    let results = report.map(Report::summary).into_iter().chain(trouble);
     [
         status.job.name.clone(),
         report.map_or("never run", |report| report.outcome.name()).to_owned(),
@@ -107,12 +88,6 @@ fn as_row(status: &JobStatus, holder: Option<String>, now: i64) -> [String; 7] {
         cell(report.map(|report| format!("{:.2}s", report.seconds))),
         status.next_run(now),
         cell(holder),
-        cell(
-            report
-                .map(Report::summary)
-                .into_iter()
-                .chain(watch_trouble)
-                .reduce(|pass, watch| format!("{pass}; {watch}")),
-        ),
+        cell(results.reduce(|pass, watch| format!("{pass}; {watch}"))),
     ]
 }

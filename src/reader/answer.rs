@@ -107,10 +107,8 @@ impl ReadError {
 pub struct SetupError(pub Vec<Problem>);
 
 impl SetupError {
-    /// Fails with each rule that is broken: whether it is, the setting, and what to say.
-    pub(super) fn check<const N: usize>(rules: [(bool, &str, &str); N]) -> Result<(), Self> {
-        let broken = rules.into_iter().filter(|(broken, ..)| *broken);
-        let problems: Vec<_> = broken.map(|(_, key, message)| Problem::new(key, message)).collect();
+    pub(super) fn check<const N: usize>(rules: [(bool, &'static str, &str); N]) -> Result<(), Self> {
+        let problems = Problem::of_broken(rules);
         if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
     }
 }

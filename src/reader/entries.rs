@@ -174,11 +174,8 @@ impl Entries {
             (Some(data), _) => self.copy_keys(wanted).zip(self.values(data).unwrap_or_default()).collect(),
             (None, Some(marker)) => {
                 if let Some(life) = self.marker_life {
-                    let key = self.marker_life_key(wanted);
-                    batch.push(
-                        &key,
-                        cmd("SET").arg(&key).arg(1).arg("PX").arg(life.as_millis() as u64).take(),
-                    );
+                    let (key, millis) = (self.marker_life_key(wanted), life.as_millis() as u64);
+                    batch.push(&key, cmd("SET").arg(&key).arg(1).arg("PX").arg(millis).take());
                 }
                 let marker = (Bytes::copy_from_slice(marker), self.layout.null_ttl().as_millis() as u64);
                 self.marker_keys(wanted).into_iter().map(|key| (key, marker.clone())).collect()
@@ -208,10 +205,8 @@ impl Entries {
     /// is gone and retracts, or its write came before the second removal.
     pub async fn remove(&self, wanted: &Wanted) -> Result<(), StoreError> {
         self.unlink([self.lock_key(wanted)]).await?;
-        self.unlink(
-            self.copy_keys(wanted).chain(self.layout.null_key(wanted.id.as_ref())).collect::<Vec<_>>(),
-        )
-        .await
+        let marker = self.layout.null_key(wanted.id.as_ref());
+        self.unlink(self.copy_keys(wanted).chain(marker).collect::<Vec<_>>()).await
     }
 
     pub async fn unlink(&self, keys: impl IntoIterator<Item = Vec<u8>>) -> Result<(), StoreError> {

@@ -1,4 +1,6 @@
 //! Running a loader: once in this process, once among all processes, in time, and not while it fails.
+//!
+//! A *flight* is one load that the callers in this process share. Its leader needs the *claim*, a lock in Redis.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

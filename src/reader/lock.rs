@@ -1,7 +1,7 @@
 //! The store's lock, made re-entrant and able to span independent servers.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -76,7 +76,7 @@ impl LockOwner {
     /// `None` if another owner has the lock. An error if too few servers answer to make a majority.
     pub async fn try_lock(&self, key: impl AsRef<[u8]>) -> Result<Option<LockGuard>, StoreError> {
         let key = key.as_ref();
-        let again = self.held().get(key).and_then(Weak::upgrade).map(LockGuard);
+        let again = lock(&self.held).get(key).and_then(Weak::upgrade).map(LockGuard);
         if let Some(guard) = again.filter(|guard| !guard.is_lost()) {
             return Ok(Some(guard));
         }
@@ -98,7 +98,7 @@ impl LockOwner {
             return if self.stores.len() - errors.len() < needed { Err(errors.remove(0)) } else { Ok(None) };
         }
         self.metrics.acquired.increment();
-        let mut held = self.held();
+        let mut held = lock(&self.held);
         held.retain(|_, majority| majority.strong_count() > 0);
         held.insert(key.to_vec(), Arc::downgrade(&guard.0));
         Ok(Some(guard))
@@ -120,10 +120,6 @@ impl LockOwner {
             self.metrics.timeouts.increment();
         }
         Ok(guard)
-    }
-
-    fn held(&self) -> MutexGuard<'_, HashMap<Vec<u8>, Weak<Majority>>> {
-        lock(&self.held)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use redis::aio::{MultiplexedConnection, SendError};
-use redis::{AsyncConnectionConfig, PushInfo, cmd};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, PushInfo, cmd};
 use tokio::time::sleep;
 
 use super::FilterOptions;
@@ -39,12 +39,8 @@ struct Snapshot {
 
 impl Mirror {
     pub fn new(store: &Store, options: &FilterOptions) -> Self {
-        Self {
-            store: store.clone(),
-            options: options.clone(),
-            changes: Arc::default(),
-            copy: RwLock::default(),
-        }
+        let (store, options) = (store.clone(), options.clone());
+        Self { store, options, changes: Arc::default(), copy: RwLock::default() }
     }
 
     pub fn note_change(&self) {
@@ -82,12 +78,7 @@ impl Mirror {
         };
         let mut connection =
             primary.dedicated(AsyncConnectionConfig::new().set_push_sender(on_push), true).await?;
-        cmd("CLIENT")
-            .arg("TRACKING")
-            .arg("ON")
-            .exec_async(&mut connection)
-            .await
-            .map_err(StoreError::from_client)?;
+        query::<()>(&mut connection, cmd("CLIENT").arg("TRACKING").arg("ON")).await?;
 
         let (changes, vouched) = (self.changes.load(SeqCst), Instant::now());
         let bitmap = self.download(&mut connection).await?;
@@ -96,7 +87,7 @@ impl Mirror {
         while self.changes.load(SeqCst) == changes && *self.store.topology().await?.primary_of(key) == primary
         {
             let asked = Instant::now();
-            cmd("PING").exec_async(&mut connection).await.map_err(StoreError::from_client)?;
+            query::<()>(&mut connection, &cmd("PING")).await?;
             self.copy_mut().iter_mut().for_each(|copy| copy.vouched = asked);
             sleep(PING).await;
         }
@@ -106,23 +97,13 @@ impl Mirror {
     /// `None` if the filter is missing or not yet built.
     async fn download(&self, connection: &mut MultiplexedConnection) -> Result<Option<Bitmap>, StoreError> {
         let FilterOptions { key, format, geometry, .. } = &self.options;
-        if cmd("STRLEN").arg(key).query_async::<u64>(connection).await.map_err(StoreError::from_client)?
-            < geometry.bytes()
-        {
+        if query::<u64>(connection, cmd("STRLEN").arg(key)).await? < geometry.bytes() {
             return Ok(None);
         }
         let mut bytes = Vec::with_capacity(geometry.bytes() as usize);
         for start in (0..geometry.bytes()).step_by(CHUNK as usize) {
             let end = (start + CHUNK).min(geometry.bytes()) - 1;
-            bytes.extend(
-                cmd("GETRANGE")
-                    .arg(key)
-                    .arg(start)
-                    .arg(end)
-                    .query_async::<Vec<u8>>(connection)
-                    .await
-                    .map_err(StoreError::from_client)?,
-            );
+            bytes.extend(query::<Vec<u8>>(connection, cmd("GETRANGE").arg(key).arg(start).arg(end)).await?);
         }
         Ok(Some(Bitmap::from_bytes(*format, *geometry, bytes)))
     }
@@ -130,4 +111,11 @@ impl Mirror {
     fn copy_mut(&self) -> RwLockWriteGuard<'_, Option<Snapshot>> {
         self.copy.write().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+async fn query<T: FromRedisValue>(
+    connection: &mut MultiplexedConnection,
+    command: &Cmd,
+) -> Result<T, StoreError> {
+    command.query_async(connection).await.map_err(StoreError::from_client)
 }

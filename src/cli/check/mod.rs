@@ -1,4 +1,4 @@
-//! `cacheopsd check`
+//! `cacheopsd check`: loads the configuration, and with `--connect` also runs the *preflight* against the servers.
 
 mod preflight;
 

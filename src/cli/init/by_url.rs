@@ -5,17 +5,14 @@ use std::path::Path;
 use toml::Table;
 
 use super::error::InitError;
-use super::families::{self, Family, Keys};
+use super::families::{self, Family, Keys, USUAL_TTL, lifetime_of, literal, longest_ttl};
 use super::subject::singular;
 use crate::cache::{Application, Gates};
 use crate::duration::Period;
 use crate::entry::{CacheSettings, Column, Kind, Layout, Template};
-use crate::store::{Batch, Store};
+use crate::store::Store;
 
-const TTLS_READ: usize = 100;
 const FAMILIES_NAMED: usize = 10;
-/// What the schedules suit where no entry has a lifetime.
-const USUAL_TTL: Period = Period::seconds(3600);
 
 pub struct UrlCache {
     /// What its entries are, such as `product`.
@@ -48,11 +45,7 @@ impl UrlCache {
 
         let (settings, layout) = checked(&key, url)?;
         keys.retain(|key| layout.parse_key(key, &[]).is_some());
-        let mut lifetimes = Batch::default();
-        keys.iter().take(TTLS_READ).for_each(|key| lifetimes.push(key, redis::cmd("PTTL").arg(key).take()));
-        let longest =
-            store.send(lifetimes).await?.decode::<i64>()?.into_iter().max().filter(|&millis| millis > 0);
-        let ttl = longest.map(super::fit::lifetime_of);
+        let ttl = longest_ttl(store, &keys).await?.map(lifetime_of);
         let remark = match (keys.len(), ttl) {
             (0, _) => format!(
                 "No key like {key} was found. `run warmup --ids FILE` shows whether the URL fills it."
@@ -60,13 +53,8 @@ impl UrlCache {
             (found, Some(ttl)) => format!("{found} sampled entries under {key} live for up to {ttl}."),
             (found, None) => format!("{found} sampled entries under {key} have no lifetime."),
         };
-        Ok(Self {
-            noun,
-            key: layout.settings().key.clone(),
-            settings,
-            remarks: vec![remark],
-            ttl: ttl.unwrap_or(USUAL_TTL),
-        })
+        let (key, ttl) = (layout.settings().key.clone(), ttl.unwrap_or(USUAL_TTL));
+        Ok(Self { noun, key, settings, remarks: vec![remark], ttl })
     }
 }
 
@@ -158,7 +146,7 @@ fn choose_key(keys: &Keys, names: &[String], noun: &str) -> Result<String, InitE
 /// The flags that set up the family of these keys, with a stand-in for its URL.
 pub fn flags_for(examples: &[Vec<u8>], has_ids: bool, path: &str) -> Option<String> {
     if let ([only], false) = (examples, has_ids) {
-        let key = str::from_utf8(only).ok()?.replace('{', "{{").replace('}', "}}");
+        let key = literal(str::from_utf8(only).ok()?);
         return Some(format!("--key {} --fill-url http://HOST/PATH", quoted(&key)));
     }
     let keys: Keys = examples.iter().cloned().collect();

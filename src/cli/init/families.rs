@@ -1,11 +1,15 @@
-//! Key patterns in Redis that could be this table's, going by their names alone.
+//! Key patterns in Redis that could be this table's, going by their names alone, and how long their keys live.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::duration::Period;
 use crate::entry::{Column, Kind, Template};
 use crate::observe::Scan;
-use crate::store::{Store, StoreError};
+use crate::store::{Batch, Store, StoreError};
+
+/// What the schedules suit where no entry shows a lifetime.
+pub const USUAL_TTL: Period = Period::seconds(3600);
 
 /// Any key may be one of them; one that has the table's name in it is worth a longer search.
 const ANY_KEYS_SCANNED: u64 = 20_000;
@@ -59,6 +63,29 @@ pub async fn sample_keys(store: &Store, name: Option<&str>) -> Result<Keys, Stor
     }
     keys.retain(|key| key.len() <= LONGEST_KEY && !key.starts_with(store.namespace().as_bytes()));
     Ok(keys)
+}
+
+/// The milliseconds that the youngest of these keys has left, if any has a TTL.
+pub async fn longest_ttl<K: AsRef<[u8]>>(
+    store: &Store,
+    keys: impl IntoIterator<Item = K>,
+) -> Result<Option<i64>, StoreError> {
+    let mut batch = Batch::default();
+    for key in keys.into_iter().take(KEYS_KEPT) {
+        batch.push(key.as_ref(), redis::cmd("PTTL").arg(key.as_ref()).take());
+    }
+    Ok(store.send(batch).await?.decode::<i64>()?.into_iter().max().filter(|&millis| millis > 0))
+}
+
+/// The lifetime that entries were probably given, if the youngest has this much left.
+pub fn lifetime_of(millis: i64) -> Period {
+    let unit = if millis > 120_000 { 60 } else { 1 };
+    Period::seconds((millis as u64).div_ceil(unit * 1000) * unit)
+}
+
+/// This text as a fixed part of a key's pattern.
+pub fn literal(text: &str) -> String {
+    text.replace('{', "{{").replace('}', "}}")
 }
 
 /// The families whose keys could hold this id, the likeliest for the table `name` first.
@@ -122,7 +149,6 @@ fn templates(key: &str, id: &[Column]) -> Vec<String> {
         start..start + word.len()
     };
     let words: Vec<Range<usize>> = key.split(separates).filter(|word| !word.is_empty()).map(place).collect();
-    let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
     let template = |words: &[Range<usize>]| {
         let (mut template, mut done) = (String::new(), 0);
         for (word, column) in words.iter().zip(id) {

@@ -3,21 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use redis::cmd;
 use toml::{Table, Value};
 
 use super::columns::{deletion_mark, is_in_entry, live_condition, looks_secret};
 use super::error::InitError;
-use super::families::Family;
+use super::families::{Family, USUAL_TTL, lifetime_of, longest_ttl};
 use super::search::{Differences, Search, commonest, layout_of, with_hint};
 use super::subject::Subject;
 use crate::cache::{self, Cache, Found, look};
 use crate::duration::{Period, unix_millis};
 use crate::entry::{Column, Ids, Layout, Shape, Stored, marker_setting, serializer};
-use crate::store::{Batch, Store};
+use crate::store::Store;
 
 const LONGEST_MARKER: usize = 32;
-const USUAL_TTL: Period = Period::seconds(3600);
 
 pub struct Fit {
     /// With the id that this family's keys hold.
@@ -29,7 +27,8 @@ pub struct Fit {
     pub ttl: Period,
     /// Its keys stay after their envelopes expire, so they can be read stale.
     pub outlives_envelope: bool,
-    entries: usize,
+    /// How many of the sampled entries it explains.
+    pub entries: usize,
 }
 
 /// What a family's entries turned out to be.
@@ -38,12 +37,6 @@ pub enum Contents {
     /// So many of its entries come from this serializer.
     Serialized(usize, &'static str),
     Unrelated,
-}
-
-/// The lifetime that entries were probably given, if the youngest has this much left.
-pub fn lifetime_of(millis: i64) -> Period {
-    let unit = if millis > 120_000 { 60 } else { 1 };
-    Period::seconds((millis as u64).div_ceil(unit * 1000) * unit)
 }
 
 impl Fit {
@@ -113,7 +106,7 @@ impl Fit {
         ));
         fit.adopt_keyv();
         fit.remark_on(&search, &differences);
-        fit.learn_lifetime(store, family, &search).await?;
+        fit.learn_lifetime(longest_ttl(store, &family.keys).await?, &search);
         let fresh = || search.entries.iter().zip(&differences).filter(|(_, found)| found.is_empty());
         fit.leave_out_deleted(search.columns, |mark| fresh().map(|((row, _), _)| row.cell(mark)).collect());
         fit.select(search.columns);
@@ -160,16 +153,7 @@ impl Fit {
     }
 
     /// The youngest entry shows nearly the whole lifetime.
-    async fn learn_lifetime(
-        &mut self,
-        store: &Store,
-        family: &Family,
-        search: &Search<'_>,
-    ) -> Result<(), InitError> {
-        let mut batch = Batch::default();
-        family.keys.iter().for_each(|key| batch.push(key.as_bytes(), cmd("PTTL").arg(key).take()));
-        let in_redis =
-            store.send(batch).await?.decode::<i64>()?.into_iter().max().filter(|&millis| millis > 0);
+    fn learn_lifetime(&mut self, in_redis: Option<i64>, search: &Search<'_>) {
         let layout = layout_of(&self.settings);
         let expiries =
             search.entries.iter().filter_map(|(_, stored)| layout.as_ref()?.expiry_of(text_of(stored)?));
@@ -183,7 +167,6 @@ impl Fit {
             }
             None => self.remarks.push(format!("  They show no lifetime, so ours get a ttl of {USUAL_TTL}.")),
         }
-        Ok(())
     }
 
     fn leave_out_deleted<'a>(
@@ -203,13 +186,8 @@ impl Fit {
     /// Writes the query. It lists its columns, so that a migration does not change the entries.
     fn select(&mut self, columns: &[Column]) {
         let excluded = self.settings.remove("exclude");
-        let is_excluded = |column: &Column| {
-            excluded
-                .iter()
-                .flat_map(Value::as_array)
-                .flatten()
-                .any(|name| name.as_str() == Some(&column.name))
-        };
+        let names = || excluded.iter().flat_map(Value::as_array).flatten();
+        let is_excluded = |column: &Column| names().any(|name| name.as_str() == Some(&column.name));
         let raw = self.settings.get("column").and_then(Value::as_str);
         let is_written = |column: &Column| !is_excluded(column) && raw.is_none_or(|raw| raw == column.name);
         let (selected, unselected): (Vec<Column>, Vec<Column>) = columns
@@ -238,10 +216,6 @@ impl Fit {
     pub fn rank(&self) -> impl Ord + use<> {
         let is_raw = self.settings.contains_key("column");
         (self.is_guessed(), self.outlives_envelope, is_raw, std::cmp::Reverse(self.entries))
-    }
-
-    pub fn entries(&self) -> usize {
-        self.entries
     }
 
     pub fn layout(&self) -> Option<Layout> {

@@ -178,7 +178,7 @@ async fn find_fits(store: &Store, subject: &Subject) -> Result<Vec<Fit>, InitErr
 
 /// `site:admin:admin` also reads as `site:{login}:admin`. The pattern that explains more entries is the real one.
 fn without_rereadings(mut found: Vec<(Fit, Family)>) -> Vec<Fit> {
-    found.sort_by_key(|(fit, _)| std::cmp::Reverse(fit.entries()));
+    found.sort_by_key(|(fit, _)| std::cmp::Reverse(fit.entries));
     let mut fits: Vec<Fit> = Vec::new();
     for (fit, family) in found {
         let takes_them = |better: &Fit| {

@@ -1,4 +1,4 @@
-//! Where log lines go.
+//! Where log lines go: to standard error as text or JSON, or to systemd's *journal*.
 
 mod journald;
 

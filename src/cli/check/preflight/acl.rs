@@ -1,4 +1,4 @@
-//! The least ACL that a set of jobs needs.
+//! The least ACL that a set of jobs needs. A job *requires* what it cannot run without, and *wants* the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,8 +28,6 @@ const OWN_COMMANDS: &[&str] = &[
 ];
 /// EXISTS and HMGET save commands. MULTI without EXEC runs nothing, and is how permissions are tested.
 const OWN_OPTIONAL_COMMANDS: &[&str] = &["client|no-touch", "client|setname", "exists", "hmget", "multi"];
-/// What goes with a command that a job names.
-const COMPANIONS: [(&str, &[&str]); 1] = [("monitor", &["client|info", "ping"])];
 /// An ACL that names a command which the server lacks is refused whole.
 const NOT_ON_EVERY_SERVER: [&str; 4] = ["bf.", "client|no-touch", "hotkeys", "msetex"];
 /// No job writes wherever it likes, so this pattern is always for reading.
@@ -98,9 +96,8 @@ impl Acl {
             acl.require(name, &needs.commands);
             acl.want(name, &needs.optional_commands);
             acl.open(name, needs.keys.iter().cloned());
-            let named = || needs.commands.iter().chain(&needs.optional_commands);
-            for (_, companions) in COMPANIONS.iter().filter(|(main, _)| named().any(|name| name == main)) {
-                acl.want(name, companions);
+            if needs.commands.contains(&"monitor") || needs.optional_commands.contains(&"monitor") {
+                acl.want(name, &["client|info", "ping"]);
             }
             for cache in &needs.caches {
                 acl.require(name, cache::COMMANDS);

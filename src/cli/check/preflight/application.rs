@@ -1,6 +1,6 @@
 //! The applications behind `fill_url`: whether each answers, and whether it has entries under the cache's key.
 
-use super::{Findings, JobNeeds, Level};
+use super::{Findings, JobNeeds};
 use crate::cache::{CacheError, Probe};
 use crate::config::Config;
 use crate::jobs::verify;
@@ -25,14 +25,12 @@ pub async fn check(config: &Config, jobs: &[JobNeeds], findings: &mut Findings) 
                 &subject,
                 format!("{origin} takes connections; no entry is there to confirm `key`, but {proof} will"),
             ),
-            Probe::Doubtful(why) => findings.add(
-                Level::Warning,
+            Probe::Doubtful(why) => findings.warn(
                 &subject,
                 format!("{origin} answers, but {why}"),
                 format!("{proof} shows whether absent entries appear"),
             ),
-            Probe::Fails(why) => findings.add(
-                Level::Problem,
+            Probe::Fails(why) => findings.problem(
                 &subject,
                 format!("{origin}: {why}"),
                 format!(
@@ -49,7 +47,7 @@ pub fn warn_of_verify(config: &Config, findings: &mut Findings) {
     for job in config.jobs.iter().filter(|job| job.kind.name == verify::Settings::KIND) {
         for cache in job.job.needs().caches.iter().filter(|cache| cache.is_opaque()) {
             let why = format!("it cannot run: {}", CacheError::Opaque(cache.name.clone()));
-            findings.add(Level::Warning, &format!("job {}", job.name), why, "remove the job");
+            findings.warn(&format!("job {}", job.name), why, "remove the job");
         }
     }
 }

@@ -36,6 +36,14 @@ impl Findings {
         self.push(Level::Ok, subject, text, None);
     }
 
+    pub fn warn(&mut self, subject: &str, text: impl ToString, remedy: impl ToString) {
+        self.add(Level::Warning, subject, text, remedy);
+    }
+
+    pub fn problem(&mut self, subject: &str, text: impl ToString, remedy: impl ToString) {
+        self.add(Level::Problem, subject, text, remedy);
+    }
+
     pub fn add(&mut self, level: Level, subject: &str, text: impl ToString, remedy: impl ToString) {
         self.push(level, subject, text, Some(printable_line(&remedy.to_string())));
     }

@@ -41,7 +41,7 @@ impl Preflight {
             && let Some(conflict) = neighbours.conflict(&config.jobs, config.store.namespace())
         {
             let remedy = "set `namespace` under [redis] in one of the two";
-            findings.add(Level::Warning, "redis", conflict, remedy);
+            findings.warn("redis", conflict, remedy);
         }
         check_host(config, &mut findings);
         let outlooks = jobs.iter().map(|job| Outlook::of(job, redis.server.as_ref(), &findings.0)).collect();
@@ -57,17 +57,11 @@ impl Preflight {
 pub fn warnings(config: &Config) -> Vec<Finding> {
     let mut findings = Findings::default();
     if config.store.has_unchecked_tls() {
-        let remedy = "name its certificate or its authority in tls_ca_file under [redis]";
-        findings.add(
-            Level::Warning,
-            "redis",
-            "its certificate is not checked, so another server could pose as it",
-            remedy,
-        );
+        let text = "its certificate is not checked, so another server could pose as it";
+        findings.warn("redis", text, "name its certificate or its authority in tls_ca_file under [redis]");
     }
     for cache in config.caches.iter().filter(|cache| cache.layout.settings().guessed) {
-        findings.add(
-            Level::Warning,
+        findings.warn(
             &format!("cache {}", cache.name),
             "init only guessed its key and shape, so its jobs have no schedule",
             "compare it with the application, run verify, then remove `guessed` and set `every`",
@@ -79,8 +73,7 @@ pub fn warnings(config: &Config) -> Vec<Finding> {
 
 fn check_host(config: &Config, findings: &mut Findings) {
     if !config.services().state.folder().is_usable() {
-        findings.add(
-            Level::Warning,
+        findings.warn(
             "state folder",
             format!("this user cannot write to {}", config.state_dir.display()),
             "make sure that the daemon's user can, or set state_dir to a folder of its own",
@@ -88,8 +81,7 @@ fn check_host(config: &Config, findings: &mut Findings) {
     }
     let raises_alerts = config.jobs.iter().any(|job| job.downcast::<crate::alerts::Alerts>().is_some());
     match config.channels.len() {
-        0 if raises_alerts => findings.add(
-            Level::Warning,
+        0 if raises_alerts => findings.warn(
             "channels",
             "there is none, so alerts show only on the status page and in the metrics",
             "add a [channels.NAME] table, and try it with `cacheopsd alert test`",

@@ -9,7 +9,6 @@ use super::acl::{Acl, Demand, Deployment, Dialect, key_rule, word};
 use super::outlook::Server;
 use super::permissions::{self, Permissions};
 use super::{Findings, JobNeeds, Level};
-use crate::cache::exist;
 use crate::format::bytes;
 use crate::store::{Failure, Info, Node, Role, Store, StoreError, Transport};
 use crate::text::printable;
@@ -48,7 +47,7 @@ pub async fn check(store: &Store, jobs: &[JobNeeds], findings: &mut Findings) ->
         Err(error) => Err(error),
     };
     let nodes = listed.unwrap_or_else(|error| {
-        findings.add(Level::Problem, "redis", &error, remedy(&error));
+        findings.problem("redis", &error, remedy(&error));
         Vec::new()
     });
 
@@ -82,7 +81,7 @@ pub async fn check(store: &Store, jobs: &[JobNeeds], findings: &mut Findings) ->
             unreached.join(", ")
         );
         let remedy = "give their addresses in replicas under [redis], or set replicas = [] to ignore them";
-        findings.add(Level::Warning, "redis", text, remedy);
+        findings.warn("redis", text, remedy);
     }
     let primaries = || visited.iter().filter(|visited| visited.role == Role::Primary);
     let all_answer = primaries().count() == nodes.iter().filter(|(_, role)| *role == Role::Primary).count();
@@ -148,13 +147,19 @@ fn describe(visited: &Visited, findings: &mut Findings) {
     let Visited { node, role, subject, info, .. } = visited;
     if *role == Role::Primary && info.text("role") == Some("slave") {
         let remedy = "point url at the primary, or give the sentinels in urls with sentinel_master";
-        return findings.add(Level::Problem, subject, "it is a replica, which takes no writes", remedy);
+        return findings.problem(subject, "it is a replica, which takes no writes", remedy);
     }
     let version = |name, field| info.text(field).map(|version| format!("{name} {version}"));
+    let transport = match node.transport() {
+        Transport::Tls => "TLS",
+        Transport::UncheckedTls => "unchecked TLS",
+        Transport::UnixSocket => "Unix socket",
+        Transport::Tcp => "no TLS",
+    };
     let facts = [
         version("Valkey", "valkey_version").or_else(|| version("Redis", "redis_version")),
         Some(if *role == Role::Primary { "primary" } else { "replica" }.to_owned()),
-        Some(transport(node).to_owned()),
+        Some(transport.to_owned()),
         info.max_memory().map(|limit| format!("maxmemory {}", bytes(limit))),
         info.max_memory().and(info.text("maxmemory_policy")).map(str::to_owned),
     ];
@@ -166,15 +171,6 @@ fn describe(visited: &Visited, findings: &mut Findings) {
         let level = if numbers[0] < OLDEST_TESTED[0] { level_on(*role) } else { Level::Warning };
         let text = format!("Redis {version} is too old: cacheopsd is made for 6.2 and later");
         findings.add(level, subject, text, "upgrade the server");
-    }
-}
-
-fn transport(node: &Node) -> &'static str {
-    match node.transport() {
-        Transport::Tls => "TLS",
-        Transport::UncheckedTls => "unchecked TLS",
-        Transport::UnixSocket => "Unix socket",
-        Transport::Tcp => "no TLS",
     }
 }
 
@@ -216,21 +212,16 @@ fn judge(
     }
     if let Some((names, jobs)) = commands(&found.denied, false) {
         let text = format!("this user may not run {names} (used where allowed by {})", jobs.join(", "));
-        findings.add(Level::Warning, subject, text, APPLY_THE_ACL);
+        findings.warn(subject, text, APPLY_THE_ACL);
     }
     if found.is_channel_closed {
         let text =
             format!("this user may not publish to {}, so readers must poll for hot keys", word(&acl.channel));
-        findings.add(Level::Warning, subject, text, APPLY_THE_ACL);
+        findings.warn(subject, text, APPLY_THE_ACL);
     }
     if !found.untested.is_empty() {
         let names = found.untested.iter().copied().collect::<Vec<_>>().join(", ");
-        findings.add(
-            Level::Warning,
-            subject,
-            format!("without MULTI, {names} cannot be tested"),
-            APPLY_THE_ACL,
-        );
+        findings.warn(subject, format!("without MULTI, {names} cannot be tested"), APPLY_THE_ACL);
     }
     if findings.0.len() == before {
         findings.ok(subject, "this user may do all that the jobs need");
@@ -254,7 +245,7 @@ async fn check_eviction(store: &Store, visited: &[Visited], jobs: &[JobNeeds], f
             let policy =
                 owner.and_then(|owner| owner.info.max_memory().and(owner.info.text("maxmemory_policy")));
             let Some(policy) = policy.and_then(|policy| policy.strip_prefix("allkeys-")) else { continue };
-            let exists = exist(store, [key.as_slice()].into_iter()).await.is_ok_and(|found| found[0]);
+            let exists = store.run(key, ::redis::cmd("EXISTS").arg(key).take()).await.unwrap_or(false);
             findings.add(
                 if job.is_scheduled || exists { Level::Problem } else { Level::Warning },
                 &format!("job {}", job.name),
@@ -301,7 +292,7 @@ fn check_hot_key_methods(visited: &Visited, acl: &Acl, findings: &mut Findings) 
     } else {
         let remedy =
             "allow MONITOR and WAIT, or use an LFU maxmemory-policy; until then its hot keys are unknown";
-        findings.add(Level::Warning, subject, text, remedy);
+        findings.warn(subject, text, remedy);
     }
     is_enough
 }

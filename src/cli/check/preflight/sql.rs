@@ -32,9 +32,7 @@ pub async fn check(config: &Config, jobs: &[JobNeeds], redis_is_usable: bool, fi
                 check_safeguards(database, &subject, findings).await;
                 reachable.insert(database.name());
             }
-            Err(error) => {
-                findings.add(Level::Problem, &subject, &error.cause, login_remedy(database, &error))
-            }
+            Err(error) => findings.problem(&subject, &error.cause, login_remedy(database, &error)),
         }
     }
 
@@ -48,13 +46,10 @@ pub async fn check(config: &Config, jobs: &[JobNeeds], redis_is_usable: bool, fi
                 tables.push(table);
             }
             Err(CacheError::Database(error)) => report(database, &subject, "query", &error, findings).await,
-            Err(CacheError::Entry { error, .. }) => findings.add(
-                Level::Problem,
-                &subject,
-                error,
-                "correct the query, or the setting that is named",
-            ),
-            Err(error) => findings.add(Level::Problem, &subject, error, "check again"),
+            Err(CacheError::Entry { error, .. }) => {
+                findings.problem(&subject, error, "correct the query, or the setting that is named")
+            }
+            Err(error) => findings.problem(&subject, error, "check again"),
         }
     }
     for table in tables.iter().filter(|_| redis_is_usable) {
@@ -75,11 +70,11 @@ pub async fn check(config: &Config, jobs: &[JobNeeds], redis_is_usable: bool, fi
 async fn check_safeguards(database: &Database, subject: &str, findings: &mut Findings) {
     if let Ok(None) = database.is_replica().await {
         let remedy = "GRANT REPLICATION CLIENT, or make sure that url names the primary";
-        findings.add(Level::Warning, subject, "cannot tell whether it is a replica", remedy);
+        findings.warn(subject, "cannot tell whether it is a replica", remedy);
     }
     if !database.has_read_only_sessions() {
         let text = "it has no read-only sessions, so each query runs in a transaction that is rolled back";
-        findings.add(Level::Warning, subject, text, "give the user only SELECT");
+        findings.warn(subject, text, "give the user only SELECT");
     }
 }
 
@@ -142,7 +137,7 @@ async fn report(
         _ if error.is_transient() => "check again once the database is less busy".to_owned(),
         _ => format!("correct `{key}`, and try it in your SQL client"),
     };
-    findings.add(Level::Problem, subject, format!("`{key}` fails: {error}"), remedy);
+    findings.problem(subject, format!("`{key}` fails: {error}"), remedy);
 }
 
 async fn grant(database: &Database, denial: &str) -> String {
@@ -194,7 +189,7 @@ async fn check_shape(config: &Config, table: &Table, jobs: &[JobNeeds], findings
             findings.ok(&subject, "the application's entries have our shape")
         }
         Ok(_) => findings.ok(&subject, "the entries in Redis have our shape, but may be our own"),
-        Err(error) => findings.add(Level::Problem, &subject, error, "check again"),
+        Err(error) => findings.problem(&subject, error, "check again"),
     }
 }
 
@@ -202,8 +197,7 @@ async fn check_shape(config: &Config, table: &Table, jobs: &[JobNeeds], findings
 async fn check_key(config: &Config, table: &Table, subject: &str, findings: &mut Findings) {
     let known: Vec<_> = config.caches.iter().map(|cache| &cache.layout).collect();
     match other_key(&config.store, table, &known).await {
-        Ok(Some(key)) => findings.add(
-            Level::Warning,
+        Ok(Some(key)) => findings.warn(
             subject,
             format!("the application has no entry under its key, but keeps these rows under {key}"),
             format!("if it has moved there, set key = {key:?} under [caches.{}]", table.cache().name),
@@ -219,22 +213,16 @@ async fn check_ids(subject: &str, key: &str, ids: &IdsQuery, table: Option<&Tabl
     let mut blocks = ids.scan();
     let Ok(first) = tokio::time::timeout(LONGEST_QUERY, blocks.next()).await else {
         let text = format!("`{key}` gave no row within {}, and was cancelled", Period(LONGEST_QUERY));
-        return findings.add(
-            Level::Warning,
-            subject,
-            text,
-            "add an index or a WHERE, or allow for it in query_timeout",
-        );
+        return findings.warn(subject, text, "add an index or a WHERE, or allow for it in query_timeout");
     };
     drop(blocks);
     match (first.transpose(), table) {
         (Err(error), _) => report(&ids.database, subject, key, &error, findings).await,
         (Ok(None), _) if key == "ids" => {
-            findings.add(Level::Warning, subject, "`ids` returns no rows", "check its table and its WHERE")
+            findings.warn(subject, "`ids` returns no rows", "check its table and its WHERE")
         }
         (Ok(Some(rows)), Some(table)) => match rows_behind(&rows, table).await {
-            Ok(0) => findings.add(
-                Level::Warning,
+            Ok(0) => findings.warn(
                 subject,
                 format!("the query of cache {} has no row for the first of `{key}`", table.cache().name),
                 format!(
@@ -243,8 +231,7 @@ async fn check_ids(subject: &str, key: &str, ids: &IdsQuery, table: Option<&Tabl
                 ),
             ),
             Ok(_) => findings.ok(subject, format!("`{key}` runs, and its first ids have rows")),
-            Err(error) => findings.add(
-                Level::Problem,
+            Err(error) => findings.problem(
                 subject,
                 format!("`{key}`: {error}"),
                 format!("make it return the parts of {}, in that order", table.cache().layout.settings().key),
