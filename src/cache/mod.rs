@@ -43,6 +43,7 @@ mod session;
 mod sizes;
 mod table;
 mod table_session;
+mod trial;
 mod turn;
 mod writer;
 
@@ -55,7 +56,6 @@ pub use fetched::{Fetched, Found};
 pub use handle::Cache;
 pub use invalidate::Disagreeing;
 pub use judge::{Judgement, Verdict};
-pub use look::look;
 pub use options::{MemoryLimits, SessionOptions};
 pub use outcome::{ById, Fill, Filled, Outcome};
 pub use prepared::Example;

@@ -8,7 +8,6 @@ use tokio::time::timeout;
 use super::common::{meet_daemons, select};
 use super::output::note;
 use super::{Exit, Failure, Global};
-use crate::cache::Table;
 use crate::format::count;
 use crate::ids::is_of_kinds;
 
@@ -51,10 +50,9 @@ pub(super) async fn run(arguments: Arguments, global: &Global) -> Result<Exit, F
         return Err(Failure::other(format!("{} has no ranking yet: {origin}", job.name)));
     }
     // The ranking is worth having even while the database is down.
-    let table = timeout(PATIENCE, Table::open(cache)).await.ok().and_then(Result::ok);
-    let kinds = table.as_ref().map_or(&[][..], |table| table.renderer().id_kinds());
+    let kinds = timeout(PATIENCE, cache.id_kinds()).await.ok().and_then(Result::ok).unwrap_or_default();
     let (mut out, mut left_out) = (BufWriter::new(std::io::stdout().lock()), 0);
-    for id in ids.iter().filter(|id| is_of_kinds(*id, &cache.layout, kinds)).map(|id| id.to_text()) {
+    for id in ids.iter().filter(|id| is_of_kinds(*id, &cache.layout, &kinds)).map(|id| id.to_text()) {
         // Strangers can put anything into a key, and a line would not give these back.
         if id.is_empty()
             || id.trim() != id

@@ -8,7 +8,8 @@ use redis::cmd;
 
 use super::memory::Observation;
 use super::own::OwnEntries;
-use crate::cache::{CacheError, Table, look};
+use crate::cache::look::look;
+use crate::cache::{CacheError, Table};
 use crate::duration::unix_millis;
 use crate::entry::{Id, IdRef, Ids, Layout, Shape, Stored};
 use crate::observe::Scan;

@@ -1,6 +1,5 @@
 //! One family's entries beside their rows, and the `[caches.NAME]` table that comes of it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use toml::{Table, Value};
@@ -10,9 +9,9 @@ use super::error::InitError;
 use super::families::{Family, USUAL_TTL, lifetime_of, longest_ttl};
 use super::search::{Differences, Search, commonest, layout_of, with_hint};
 use super::subject::Subject;
-use crate::cache::{self, Cache, Found, look};
+use crate::cache::{Cache, Found};
 use crate::duration::{Period, unix_millis};
-use crate::entry::{Column, Ids, Layout, Shape, Stored, marker_setting, serializer};
+use crate::entry::{Column, Layout, Shape, Stored, marker_setting, serializer};
 use crate::store::Store;
 
 const LONGEST_MARKER: usize = 32;
@@ -67,23 +66,24 @@ impl Fit {
         fit.settings.extend(family.copies.map(|copies| ("copies".to_owned(), Value::Integer(copies as i64))));
         fit.settings.extend(family.has_dashes.then(|| ("uuid_keys".to_owned(), true.into())));
         let Some(layout) = layout_of(&fit.settings) else { return Ok(Contents::Unrelated) };
-        let parsed: BTreeSet<_> =
-            family.keys.iter().filter_map(|key| layout.parse_key(key.as_bytes(), &subject.kinds())).collect();
-        let ids: Ids = parsed.iter().map(|id| id.as_ref()).collect();
-        let stored = look(store, &layout, &ids).await?;
-        let columns = subject.selectable(|secret| stored.iter().any(|entry| is_in_entry(secret, entry)));
-        let query = subject.row_query(&columns, None).parse()?;
-        let cache = Arc::new(Cache::new("", layout.clone(), query, subject.database.clone()));
-        let fetched = cache::Table::open(&cache).await?.read(ids).await?;
-
-        let firsts = || {
-            stored.iter().step_by(layout.copies()).enumerate().filter(|(_, found)| **found != Stored::Absent)
+        let sample = async |columns: &[Column]| {
+            let query = subject.row_query(columns, None).parse()?;
+            let cache = Arc::new(Cache::new("", layout.clone(), query, subject.database.clone()));
+            Ok::<_, InitError>(cache.sample(store, &family.keys, usize::MAX).await?)
         };
-        let without_row = firsts().filter(|(index, _)| fetched.found[*index] == Found::Missing);
+        // A column that looks like a secret is read only once the entries prove to have it.
+        let (mut stored, mut fetched) = sample(&subject.selectable(|_| false)).await?;
+        let columns = subject.selectable(|secret| stored.iter().any(|entry| is_in_entry(secret, entry)));
+        if columns.len() > fetched.rows.columns().len() {
+            (stored, fetched) = sample(&columns).await?;
+        }
+
+        let present = || stored.iter().enumerate().filter(|(_, found)| **found != Stored::Absent);
+        let without_row = present().filter(|(index, _)| fetched.found[*index] == Found::Missing);
         let marker = null_marker(without_row.filter_map(|(_, stored)| text_of(stored)));
         let is_entry =
             |stored: &Stored| marker.as_ref().is_none_or(|(marker, _)| text_of(stored) != Some(marker));
-        let entries = firsts().filter_map(|(index, stored)| Some((fetched.row(index)?, stored)));
+        let entries = present().filter_map(|(index, stored)| Some((fetched.row(index)?, stored)));
         let search = Search {
             columns: fetched.rows.columns(),
             id: &subject.id,

@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 
 use super::{Findings, JobNeeds, Level};
-use crate::cache::evidence::{self, Shown};
-use crate::cache::{Cache, CacheError, Table};
+use crate::cache::evidence::Shown;
+use crate::cache::{Cache, CacheError};
 use crate::cli::init::moved::other_key;
 use crate::config::Config;
 use crate::database::{Cause, Database, DatabaseError, Engine};
@@ -36,14 +36,14 @@ pub async fn check(config: &Config, jobs: &[JobNeeds], redis_is_usable: bool, fi
         }
     }
 
-    let mut tables = Vec::new();
+    let mut working = Vec::new();
     for cache in &config.caches {
         let Some(database) = cache.database().filter(|it| reachable.contains(it.name())) else { continue };
         let subject = format!("cache {}", cache.name);
-        match open(cache).await {
-            Ok(table) => {
+        match try_query(cache).await {
+            Ok(_) => {
                 findings.ok(&subject, "its query runs, and has the columns that the settings name");
-                tables.push(table);
+                working.push(cache);
             }
             Err(CacheError::Database(error)) => report(database, &subject, "query", &error, findings).await,
             Err(CacheError::Entry { error, .. }) => {
@@ -52,15 +52,14 @@ pub async fn check(config: &Config, jobs: &[JobNeeds], redis_is_usable: bool, fi
             Err(error) => findings.problem(&subject, error, "check again"),
         }
     }
-    for table in tables.iter().filter(|_| redis_is_usable) {
-        check_shape(config, table, jobs, findings).await;
+    for cache in working.iter().filter(|_| redis_is_usable) {
+        check_shape(config, cache, jobs, findings).await;
     }
     for job in jobs {
-        let cache = job.needs.caches.first();
-        let table = tables.iter().find(|table| cache.is_some_and(|cache| Arc::ptr_eq(cache, table.cache())));
+        let cache = job.needs.caches.first().filter(|cache| working.iter().any(|it| Arc::ptr_eq(it, cache)));
         let queries = job.needs.queries.iter().filter(|(_, ids)| reachable.contains(ids.database.name()));
         for (key, ids) in queries {
-            check_ids(&format!("job {}", job.name), key, ids, table, findings).await;
+            check_ids(&format!("job {}", job.name), key, ids, cache, findings).await;
         }
     }
     join_all(config.databases.iter().map(Database::close)).await;
@@ -106,18 +105,16 @@ fn login_remedy(database: &Database, error: &DatabaseError) -> String {
 }
 
 /// PostgreSQL describes a query for a user who may not run it, so a row is asked for as well.
-async fn open(cache: &Arc<Cache>) -> Result<Table, CacheError> {
-    let table = Table::open(cache).await?;
+async fn try_query(cache: &Arc<Cache>) -> Result<usize, CacheError> {
     let mut ids = Ids::default();
-    ids.push_parts(table.renderer().id_kinds().iter().map(|kind| match kind {
+    ids.push_parts(cache.id_kinds().await?.iter().map(|kind| match kind {
         Kind::Uuid => "00000000-0000-0000-0000-000000000000",
         Kind::Binary => "00",
         Kind::Date => "2000-01-01",
         Kind::LocalTime | Kind::Instant => "2000-01-01 00:00:00",
         _ => "0",
     }));
-    table.read(ids).await?;
-    Ok(table)
+    cache.count_rows(ids).await
 }
 
 async fn report(
@@ -164,14 +161,13 @@ fn privilege(denial: &str) -> String {
     }
 }
 
-async fn check_shape(config: &Config, table: &Table, jobs: &[JobNeeds], findings: &mut Findings) {
-    let cache = table.cache();
+async fn check_shape(config: &Config, cache: &Arc<Cache>, jobs: &[JobNeeds], findings: &mut Findings) {
     let uses_cache = |job: &&JobNeeds| job.needs.caches.iter().any(|used| Arc::ptr_eq(used, cache));
     // Without a job, the ACL does not cover its keys.
     let Some(is_scheduled) = jobs.iter().filter(uses_cache).map(|job| job.is_scheduled).max() else { return };
     let subject = format!("cache {}", cache.name);
     let state = config.services_by_hand().state.read_only();
-    match evidence::examine(&config.store, &state, table, &Ids::default()).await {
+    match cache.examine(&config.store, &state).await {
         Ok(Shown { refusal: Some(difference), .. }) => findings.add(
             if is_scheduled { Level::Problem } else { Level::Warning },
             &subject,
@@ -184,7 +180,7 @@ async fn check_shape(config: &Config, table: &Table, jobs: &[JobNeeds], findings
                 ),
             },
         ),
-        Ok(Shown { is_absent: true, .. }) => check_key(config, table, &subject, findings).await,
+        Ok(Shown { is_absent: true, .. }) => check_key(config, cache, &subject, findings).await,
         Ok(Shown { borne_out: true, .. }) => {
             findings.ok(&subject, "the application's entries have our shape")
         }
@@ -194,13 +190,13 @@ async fn check_shape(config: &Config, table: &Table, jobs: &[JobNeeds], findings
 }
 
 /// For a cache in which the application has no entry.
-async fn check_key(config: &Config, table: &Table, subject: &str, findings: &mut Findings) {
+async fn check_key(config: &Config, cache: &Arc<Cache>, subject: &str, findings: &mut Findings) {
     let known: Vec<_> = config.caches.iter().map(|cache| &cache.layout).collect();
-    match other_key(&config.store, table, &known).await {
+    match other_key(&config.store, cache, &known).await {
         Ok(Some(key)) => findings.warn(
             subject,
             format!("the application has no entry under its key, but keeps these rows under {key}"),
-            format!("if it has moved there, set key = {key:?} under [caches.{}]", table.cache().name),
+            format!("if it has moved there, set key = {key:?} under [caches.{}]", cache.name),
         ),
         // The least ACL does not let us read other keys.
         Ok(None) | Err(_) => {
@@ -209,51 +205,53 @@ async fn check_key(config: &Config, table: &Table, subject: &str, findings: &mut
     }
 }
 
-async fn check_ids(subject: &str, key: &str, ids: &IdsQuery, table: Option<&Table>, findings: &mut Findings) {
+async fn check_ids(
+    subject: &str,
+    key: &str,
+    ids: &IdsQuery,
+    cache: Option<&Arc<Cache>>,
+    findings: &mut Findings,
+) {
     let mut blocks = ids.scan();
     let Ok(first) = tokio::time::timeout(LONGEST_QUERY, blocks.next()).await else {
         let text = format!("`{key}` gave no row within {}, and was cancelled", Period(LONGEST_QUERY));
         return findings.warn(subject, text, "add an index or a WHERE, or allow for it in query_timeout");
     };
     drop(blocks);
-    match (first.transpose(), table) {
+    match (first.transpose(), cache) {
         (Err(error), _) => report(&ids.database, subject, key, &error, findings).await,
         (Ok(None), _) if key == "ids" => {
             findings.warn(subject, "`ids` returns no rows", "check its table and its WHERE")
         }
-        (Ok(Some(rows)), Some(table)) => match rows_behind(&rows, table).await {
-            Ok(0) => findings.warn(
-                subject,
-                format!("the query of cache {} has no row for the first of `{key}`", table.cache().name),
-                format!(
-                    "make `{key}` return the parts of {}, in that order",
-                    table.cache().layout.settings().key
-                ),
-            ),
-            Ok(_) => findings.ok(subject, format!("`{key}` runs, and its first ids have rows")),
-            Err(error) => findings.problem(
-                subject,
-                format!("`{key}`: {error}"),
-                format!("make it return the parts of {}, in that order", table.cache().layout.settings().key),
-            ),
-        },
+        (Ok(Some(rows)), Some(cache)) => {
+            let remedy =
+                format!("make `{key}` return the parts of {}, in that order", cache.layout.settings().key);
+            match rows_behind(&rows, cache).await {
+                Ok(0) => {
+                    let text =
+                        format!("the query of cache {} has no row for the first of `{key}`", cache.name);
+                    findings.warn(subject, text, remedy);
+                }
+                Ok(_) => findings.ok(subject, format!("`{key}` runs, and its first ids have rows")),
+                Err(error) => findings.problem(subject, format!("`{key}`: {error}"), remedy),
+            }
+        }
         _ => findings.ok(subject, format!("`{key}` runs")),
     }
 }
 
 /// How many of the first ids have a row.
-async fn rows_behind(rows: &Rows, table: &Table) -> Result<usize, CacheError> {
+async fn rows_behind(rows: &Rows, cache: &Arc<Cache>) -> Result<usize, CacheError> {
     let mut ids = Ids::default();
     for row in rows.iter().take(IDS_TRIED) {
         // A job skips a NULL id too.
         if let Err(error @ EntryError::TooFewColumns { .. }) =
-            ids.push_row(row, rows.columns(), table.cache().layout.arity())
+            ids.push_row(row, rows.columns(), cache.layout.arity())
         {
-            return Err(CacheError::Entry { cache: table.cache().name.clone(), error });
+            return Err(CacheError::Entry { cache: cache.name.clone(), error });
         }
     }
-    let fetched = table.read(ids).await?;
-    Ok((0..fetched.ids.len()).filter(|&index| fetched.row(index).is_some()).count())
+    cache.count_rows(ids).await
 }
 
 #[cfg(test)]
