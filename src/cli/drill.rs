@@ -56,7 +56,7 @@ fn show(scene: Scene<'_>) {
             let is_cut = text.lines().count() > LINES_OF_A_REPORT;
             let head = if is_cut { format!(" | head -{LINES_OF_A_REPORT}") } else { String::new() };
             say(format_args!("$ cacheopsd run {}{head}", report.job));
-            text.lines().take(LINES_OF_A_REPORT).for_each(say);
+            say(text.split_inclusive('\n').take(LINES_OF_A_REPORT).collect::<String>());
         }
     }
 }

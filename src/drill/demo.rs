@@ -52,7 +52,9 @@ pub async fn run(show: impl Fn(Scene<'_>)) -> Result<(), DrillError> {
     run_each_job(&stage, &application, &show).await?;
     stage.start_daemon().await?;
     stage.wait_until_following().await?;
-    watch_the_daemon(&stage, &application, &show).await
+    watch_the_daemon(&stage, &application, &show).await?;
+    stage.stop_daemon().await;
+    Ok(())
 }
 
 async fn run_each_job(

@@ -159,6 +159,13 @@ impl Stage {
         Ok(())
     }
 
+    /// Stops the daemon as SIGTERM would.
+    pub async fn stop_daemon(&mut self) {
+        if let Some(daemon) = self.daemon.take() {
+            let _ = self.backstage.spawn(daemon.stop()).await;
+        }
+    }
+
     /// Every statement that the daemon has sent to the database.
     pub fn daemon_queries(&self) -> u64 {
         self.databases.iter().map(Database::queries_sent).sum()

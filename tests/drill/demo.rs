@@ -3,7 +3,7 @@ use std::net::TcpStream;
 
 use tempfile::TempDir;
 
-use crate::support::{Process, Project, Redis, Signal, wait_for};
+use crate::support::{Output, Process, Project, Redis, Signal, wait_for};
 
 /// Runs in an empty folder, which is also its home and its place for temporary files.
 fn start(variables: &[(&str, &str)]) -> (Process, TempDir) {
@@ -24,7 +24,8 @@ fn the_demo_runs_every_shipped_job_and_ignores_the_users_own_redis() {
     let own = Redis::start();
     let connections = own.info_number("total_connections_received");
     let (mut demo, folder) = start(&[("CACHEOPSD_REDIS__URL", &own.url())]);
-    let stdout = demo.wait().success().stdout;
+    let Output { stdout, stderr, .. } = demo.wait().success();
+    assert!(!stderr.contains("ERROR"), "{stderr}");
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/jobs")).unwrap() {
         let name = file.unwrap().path().file_stem().unwrap().display().to_string();
         assert!(stdout.contains(&format!("\n{name}: ok")), "{name} did not succeed:\n{stdout}");
