@@ -66,7 +66,7 @@ impl Id {
         Self(ids.bytes.into())
     }
 
-    /// Reads what [`IdRef::to_text`] writes. The array's members may be strings or numbers.
+    /// Reads an id as applications write it: its text, or a JSON array of strings and numbers if it is composite.
     pub fn parse(text: &str, arity: usize) -> Option<Self> {
         if arity == 1 || (arity == 0 && text.is_empty()) {
             return Some(text.into());
@@ -80,9 +80,14 @@ impl Id {
         (parts.len() == arity).then(|| Self::from_parts(parts))
     }
 
-    #[doc(hidden)]
-    pub fn as_ref(&self) -> IdRef<'_> {
-        IdRef(&self.0)
+    pub(crate) fn as_ref(&self) -> IdRef<'_> {
+        self.into()
+    }
+}
+
+impl<'a> From<&'a Id> for IdRef<'a> {
+    fn from(id: &'a Id) -> Self {
+        Self(&id.0)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::text::printable;
 
 const MAX_DEPTH: usize = 8;
 const MOST_ELEMENTS: usize = 20;
-const MOST_MEMBERS: usize = 2000;
+const MOST_OUTLINED: usize = 2000;
 /// Fewer objects than this may have the same members by chance, and their names may be data.
 const FEWEST_ALIKE: u32 = 3;
 
@@ -112,7 +112,7 @@ impl Outline {
         };
         self.count(form, !matches!(value, b"0" | b"false" | b"\"\"" | b"[]" | b"{}"));
         let Some(depth) = depth.checked_sub(1) else { return };
-        for (name, member) in members(value).into_iter().flatten().take(MOST_MEMBERS) {
+        for (name, member) in members(value).into_iter().flatten().take(MOST_OUTLINED) {
             self.members.entry(name.0.into_owned()).or_default().add(bytes(member), depth);
         }
         for element in elements(value).into_iter().flatten().take(MOST_ELEMENTS) {

@@ -32,7 +32,7 @@ struct Slot {
 
 impl Template {
     /// As `parse`, but it may have no placeholder, and so be one fixed name.
-    pub fn perhaps_fixed(source: &str) -> Result<Self, String> {
+    pub(crate) fn perhaps_fixed(source: &str) -> Result<Self, String> {
         let refuse = |why: &str| format!("{source:?}: {why}");
         let mut template =
             Self { source: source.to_owned(), names: Vec::new(), prefix: Vec::new(), slots: Vec::new() };
@@ -64,34 +64,29 @@ impl Template {
     }
 
     /// The placeholders, each once, in the order of an id's parts.
-    pub fn names(&self) -> &[String] {
+    pub(crate) fn names(&self) -> &[String] {
         &self.names
     }
 
     /// How many parts an id has.
-    pub fn arity(&self) -> usize {
+    pub(crate) fn arity(&self) -> usize {
         self.names.len()
     }
 
     /// Whether it renders as an id's text and nothing else.
-    pub fn is_one_placeholder(&self) -> bool {
+    pub(crate) fn is_one_placeholder(&self) -> bool {
         self.slots.len() == 1 && self.literal_size() == 0
-    }
-
-    /// The literal text before the first placeholder.
-    pub fn prefix(&self) -> &[u8] {
-        &self.prefix
     }
 
     /// Appends the name for this id.
     #[inline]
-    pub fn write(&self, id: IdRef<'_>, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, id: IdRef<'_>, out: &mut Vec<u8>) {
         self.write_with(out, |part, out| out.extend_from_slice(id.parts().nth(part).unwrap_or_default()));
     }
 
     /// Appends the name, leaving each placeholder to `fill`, which gets its index in [`Self::names`].
     #[inline]
-    pub fn write_with(&self, out: &mut Vec<u8>, mut fill: impl FnMut(usize, &mut Vec<u8>)) {
+    pub(crate) fn write_with(&self, out: &mut Vec<u8>, mut fill: impl FnMut(usize, &mut Vec<u8>)) {
         out.extend_from_slice(&self.prefix);
         for slot in &self.slots {
             fill(slot.part, out);
@@ -99,15 +94,14 @@ impl Template {
         }
     }
 
-    #[doc(hidden)]
-    pub fn render(&self, id: IdRef<'_>) -> Vec<u8> {
+    pub(crate) fn render(&self, id: IdRef<'_>) -> Vec<u8> {
         let mut name = Vec::with_capacity(self.source.len() + 20);
         self.write(id, &mut name);
         name
     }
 
     /// A SCAN pattern that matches every name, and others that [`Self::parse`] then refuses.
-    pub fn glob(&self) -> Vec<u8> {
+    pub(crate) fn glob(&self) -> Vec<u8> {
         let mut pattern = glob_literal(&self.prefix);
         for slot in &self.slots {
             pattern.push(b'*');
@@ -118,10 +112,14 @@ impl Template {
 
     /// The one id that renders as `key`, with each part spelt as the database spells its kind.
     /// A key that two ids could have produced is no id.
-    pub fn parse(&self, key: &[u8], kinds: &[Kind]) -> Option<Id> {
+    pub(crate) fn parse(&self, key: &[u8], kinds: &[Kind]) -> Option<Id> {
         let rest = str::from_utf8(key.strip_prefix(self.prefix.as_slice())?).ok()?;
-        if self.slots.is_empty() && !rest.is_empty() {
-            return None;
+        match &self.slots[..] {
+            [] if !rest.is_empty() => return None,
+            [only] if only.after.is_empty() => {
+                return is_id_text(rest, kinds.first().unwrap_or(&Kind::Text)).then(|| rest.into());
+            }
+            _ => {}
         }
         let mut search = Search { kinds, parts: Vec::new(), found: Vec::new(), splits: 0 };
         search.split(&self.slots, rest);
@@ -252,5 +250,46 @@ impl JsonSchema for Template {
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
         schemars::json_schema!({ "type": "string", "examples": ["product:{id}", "stock:{shop_id}:{sku}"] })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn braces_and_glob_characters_are_literal() {
+        let template: Template = "a*[{{{id}}}]:{id}".parse().unwrap();
+        assert_eq!(template.render(Id::from("7").as_ref()), b"a*[{7}]:7");
+        assert_eq!(template.glob(), br"a\*\[{*}\]:*");
+        assert_eq!(template.parse(b"a*[{7}]:7", &[Kind::Integer]), Some("7".into()));
+        assert_eq!(template.parse(b"a*[{7}]:8", &[Kind::Integer]), None);
+        for broken in ["product", "p:{id", "p:id}", "p:{}", "p:{a}{b}", "p:{{id}}", "p:{a b}"] {
+            assert!(broken.parse::<Template>().is_err(), "{broken}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_key_gives_back_its_id(prefix in "(?s).{0,40}", suffix in "(?s).{0,40}", shop in any::<i64>(), sku in "[^:]{1,12}") {
+            let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
+            let template: Template = format!("{}{{shop}}:{{sku}}{}", literal(&prefix), literal(&suffix)).parse().unwrap();
+            let id = Id::from_parts([shop.to_string(), sku.clone()]);
+            let key = template.render(id.as_ref());
+            prop_assert_eq!(String::from_utf8_lossy(&key), format!("{prefix}{shop}:{sku}{suffix}"));
+            prop_assert_eq!(template.parse(&key, &[Kind::Integer, Kind::Text]), Some(id));
+        }
+
+        #[test]
+        fn whatever_parses_renders_as_the_same_key(source in "([ab:é]|\\{[xy]\\}|\\{\\{|\\}){1,6}", key in "[ab:é1{]{0,8}") {
+            if let Ok(template) = source.parse::<Template>() && let Some(id) = template.parse(key.as_bytes(), &[]) {
+                prop_assert_eq!(template.render(id.as_ref()), key.as_bytes());
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-use cacheopsd::internals::entry::{Difference, Kind, Stored};
+use cacheopsd::internals::entry::{Difference, Id, IdRef, Kind, Stored};
 
 use crate::{bind, hash, one_row, product, render, text};
 
@@ -99,10 +99,10 @@ fn keyv_reads_back_leading_colons_and_bytes() {
 #[test]
 fn binary_ids_can_have_dashes_in_keys_and_markers_can_be_binary() {
     let layout = crate::layout("uuid_keys = true\nlock = 'lock:{id}'\nnull_marker_hex = 'aced00'");
-    let (id, dashed) = ("0123456789abcdef0123456789abcdef".into(), "01234567-89ab-cdef-0123-456789abcdef");
-    let key = layout.key(cacheopsd::internals::entry::Id::as_ref(&id), 0);
+    let (id, dashed) = (Id::from("0123456789abcdef0123456789abcdef"), "01234567-89ab-cdef-0123-456789abcdef");
+    let key = layout.key(IdRef::from(&id), 0);
     assert_eq!(key, format!("product:{dashed}").as_bytes());
-    assert_eq!(layout.lock_key(id.as_ref()).unwrap(), format!("lock:{dashed}").as_bytes());
+    assert_eq!(layout.lock_key(IdRef::from(&id)).unwrap(), format!("lock:{dashed}").as_bytes());
     assert_eq!(layout.parse_key(&key, &[Kind::Binary]), Some(id));
     assert!(layout.is_null_marker(b"\xac\xed\0"));
 }

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use cacheopsd::internals::entry::{EntryError, Id, Ids, Kind, Template};
+use cacheopsd::internals::entry::{EntryError, Id, IdRef, Ids, Kind};
 
 use crate::{layout, one_row};
 
 fn parse(extra: &str, key: &str, kinds: &[Kind]) -> Option<String> {
-    layout(extra).parse_key(key.as_bytes(), kinds).map(|id| id.as_ref().to_text())
+    layout(extra).parse_key(key.as_bytes(), kinds).map(|id| IdRef::from(&id).to_text())
 }
 
 #[test]
@@ -63,23 +63,11 @@ fn copies_are_one_entry() {
 }
 
 #[test]
-fn braces_and_glob_characters_are_literal() {
-    let template: Template = "a*[{{{id}}}]:{id}".parse().unwrap();
-    assert_eq!(template.render(Id::from("7").as_ref()), b"a*[{7}]:7");
-    assert_eq!(template.glob(), br"a\*\[{*}\]:*");
-    assert_eq!(template.parse(b"a*[{7}]:7", &[Kind::Integer]), Some("7".into()));
-    assert_eq!(template.parse(b"a*[{7}]:8", &[Kind::Integer]), None);
-    for broken in ["product", "p:{id", "p:id}", "p:{}", "p:{a}{b}", "p:{{id}}", "p:{a b}"] {
-        assert!(broken.parse::<Template>().is_err(), "{broken}");
-    }
-}
-
-#[test]
 fn markers_and_locks_name_their_parts_in_any_order() {
     let layout = layout("key = 'stock:{shop}:{sku}'\nnull_key = 'null:{key}'\nlock = 'lock:{sku}@{shop}'");
     let id = Id::from_parts(["3", "tea"]);
-    assert_eq!(layout.null_key(id.as_ref()).unwrap(), b"null:stock:3:tea");
-    assert_eq!(layout.lock_key(id.as_ref()).unwrap(), b"lock:tea@3");
+    assert_eq!(layout.null_key((&id).into()).unwrap(), b"null:stock:3:tea");
+    assert_eq!(layout.lock_key((&id).into()).unwrap(), b"lock:tea@3");
 
     let kinds = [Kind::Integer, Kind::Text];
     assert_eq!(layout.null_glob().unwrap(), b"null:stock:*:*");

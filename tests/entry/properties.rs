@@ -1,4 +1,4 @@
-use cacheopsd::internals::entry::{Id, Ids, Kind, Shape, Template};
+use cacheopsd::internals::entry::{Id, Ids, Kind, Shape};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -105,23 +105,6 @@ proptest! {
         prop_assert_eq!(plain.differences(rows.get(0), &text(&value)), []);
         let foreign = serde_json::json!({ "id": 2, "v": other }).to_string();
         prop_assert_eq!(&plain.differences(rows.get(0), &text(foreign))[0].field, "id");
-    }
-
-    #[test]
-    fn a_key_gives_back_its_id(prefix in any_text(), suffix in any_text(), shop in any::<i64>(), sku in "[^:]{1,12}") {
-        let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
-        let template: Template = format!("{}{{shop}}:{{sku}}{}", literal(&prefix), literal(&suffix)).parse().unwrap();
-        let id = Id::from_parts([shop.to_string(), sku.clone()]);
-        let key = template.render(id.as_ref());
-        prop_assert_eq!(String::from_utf8_lossy(&key), format!("{prefix}{shop}:{sku}{suffix}"));
-        prop_assert_eq!(template.parse(&key, &[Kind::Integer, Kind::Text]), Some(id));
-    }
-
-    #[test]
-    fn whatever_parses_renders_as_the_same_key(source in "([ab:é]|\\{[xy]\\}|\\{\\{|\\}){1,6}", key in "[ab:é1{]{0,8}") {
-        if let Ok(template) = source.parse::<Template>() && let Some(id) = template.parse(key.as_bytes(), &[]) {
-            prop_assert_eq!(template.render(id.as_ref()), key.as_bytes());
-        }
     }
 
     #[test]
