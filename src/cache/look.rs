@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Value};
 
-use crate::entry::{HashFields, Ids, Layout, MOST_MEMBERS, Stored, score_text};
+use crate::entry::{Envelope, HashFields, Ids, Layout, MOST_MEMBERS, Stored, score_text};
 use crate::store::{Batch, Script, Store, StoreError, decode};
 
 /// Reads a key of any type. A hash with more fields than any row has is not read, since that would block.
@@ -56,7 +56,25 @@ pub async fn look(store: &Store, layout: &Layout, ids: &Ids) -> Result<Vec<Store
     Ok(stored)
 }
 
-pub(super) fn keys_of(layout: &Layout, ids: &Ids) -> Vec<Vec<u8>> {
+/// The expiry of each key's envelope, where its first and last bytes show it.
+pub(super) async fn expiries_at_the_ends(
+    store: &Store,
+    envelope: &Envelope,
+    keys: &[Vec<u8>],
+) -> Result<Vec<Option<i64>>, StoreError> {
+    let ((start, end), mut batch) = (envelope.ends(), Batch::with_capacity(2 * keys.len()));
+    for key in keys {
+        batch.push(key, redis::cmd("GETRANGE").arg(key).arg(0).arg(start - 1).take());
+        batch.push(key, redis::cmd("GETRANGE").arg(key).arg(-(end as i64)).arg(-1).take());
+    }
+    let expiry = |ends: &[Value]| match ends {
+        [Value::BulkString(start), Value::BulkString(end)] => envelope.expiry_at_the_end(start, end),
+        _ => None,
+    };
+    Ok(store.send(batch).await?.values.chunks(2).map(expiry).collect())
+}
+
+pub fn keys_of(layout: &Layout, ids: &Ids) -> Vec<Vec<u8>> {
     ids.iter().flat_map(|id| (0..layout.copies()).map(move |copy| layout.key(id, copy))).collect()
 }
 

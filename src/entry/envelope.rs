@@ -5,6 +5,9 @@ use super::meaning::{bytes, members, string};
 use super::time::{Moment, SMALLEST_MILLIS, TimeFormat, TimeStyle, write_fraction, write_integer};
 use super::{EnvelopeSettings, ExpiryUnit};
 
+/// A quoted time with nanoseconds and an offset, and the closing brace.
+const LONGEST_EXPIRY: usize = 38;
+
 #[derive(Debug, Clone)]
 pub struct Envelope {
     pub settings: EnvelopeSettings,
@@ -57,6 +60,18 @@ impl Envelope {
         let members = members(value)?;
         let expiry = members.get(self.settings.expiry.as_str()).and_then(|raw| self.read_expiry(bytes(raw)));
         Some(Opened { data: bytes(members.get(self.settings.data.as_str())?), expiry })
+    }
+
+    /// How many bytes [`Self::expiry_at_the_end`] needs from the start of a value, and from its end.
+    pub fn ends(&self) -> (usize, usize) {
+        (self.opening.len(), self.middle.len() + LONGEST_EXPIRY)
+    }
+
+    /// The expiry of an envelope that is spelt as we spell it. The data in between may yet be broken.
+    pub fn expiry_at_the_end(&self, start: &[u8], end: &[u8]) -> Option<i64> {
+        let end = end.strip_suffix(b"}").filter(|_| start.starts_with(&self.opening))?;
+        let comma = memchr::memrchr(b',', end)?;
+        Some(self.read_expiry(end[comma..].strip_prefix(&self.middle[..])?)?.0)
     }
 
     fn read_expiry(&self, raw: &[u8]) -> Option<(i64, ExpiryUnit)> {

@@ -195,6 +195,10 @@ impl Layout {
         self.settings().format == Format::SortedSet
     }
 
+    pub fn envelope(&self) -> Option<&Envelope> {
+        self.0.envelope.as_ref()
+    }
+
     pub fn has_envelope(&self) -> bool {
         self.0.envelope.is_some()
     }

@@ -39,6 +39,7 @@ pub(crate) use internal::*;
 /// What the rest of the crate uses besides.
 pub(crate) mod internal {
     pub use super::compare::Difference;
+    pub use super::envelope::Envelope;
     pub use super::error::EntryError;
     pub use super::hint::time_formats;
     pub use super::id::{Id, IdRef, Ids};
