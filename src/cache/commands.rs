@@ -3,6 +3,7 @@
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value as Reply};
 
 use super::prepared::{Prepared, Ttl, Value, Write};
+use super::transaction::{Commit, Transaction};
 use crate::entry::{HashFields, Stored};
 use crate::store::{Batch, Failure, Script, Store, StoreError, decode};
 
@@ -55,25 +56,34 @@ static SWAP: Script = Script::new(
     return swapped",
 );
 
-/// The same for strings that replace strings and keep their deadlines, in fewer calls. The arguments
-/// are what was seen and what to store, for each key.
+/// The same for strings that replace strings and keep their deadlines, in fewer calls. For each key the
+/// arguments are what was seen, how many of its bytes stay, and what follows them. It answers 1 if all were swapped.
 static SWAP_IN_PLACE: Script = Script::new(
-    "local swapped = {}
-    for index, found in ipairs(redis.call('MGET', unpack(KEYS))) do
-        if found then hits = hits + 1 else misses = misses + 1 end
-        if found == ARGV[2 * index - 1] then
-            redis.call('SET', KEYS[index], ARGV[2 * index], 'KEEPTTL')
-            swapped[index] = 1
-        else
-            swapped[index] = 0
-        end
+    "local KEYS, ARGV, swapped, all, patches = KEYS, ARGV, {}, true, true
+    local found = redis.call('MGET', unpack(KEYS))
+    for index = 1, #KEYS do
+      local old, kept, rest = found[index], ARGV[3 * index - 1], ARGV[3 * index]
+      if old then hits = hits + 1 else misses = misses + 1 end
+      swapped[index] = 1
+      if old ~= ARGV[3 * index - 2] then
+        swapped[index], all = 0, false
+      elseif kept == '0' then
+        redis.call('SET', KEYS[index], rest, 'KEEPTTL')
+      else
+        patches = patches and redis.pcall('SETRANGE', KEYS[index], kept, rest) == #old
+        if not patches then redis.call('SET', KEYS[index], string.sub(old, 1, kept) .. rest, 'KEEPTTL') end
+      end
     end
-    return swapped",
+    return all and 1 or swapped",
 );
 
-/// Together these keep one command far below a millisecond or two.
+/// Together these keep one command below a millisecond.
 const MOST_KEYS: usize = 64;
-const MOST_BYTES: usize = 128 * 1024;
+const MOST_BYTES: usize = 256 * 1024;
+/// A script needs as long for one field of a hash as for this many bytes.
+const FIELD_BYTES: usize = 128;
+/// An envelope ends in its expiry. While its row stays the same, nothing before these last bytes changes.
+const EXPIRY_BYTES: usize = 32;
 
 pub(super) struct Sent {
     /// For each write: whether its condition held, or why the server refused it.
@@ -109,69 +119,107 @@ pub(super) async fn has_msetex(store: &Store) -> Result<bool, StoreError> {
     }
 }
 
-pub(super) async fn send(store: &Store, prepared: &Prepared) -> Result<Sent, StoreError> {
+pub(super) async fn send(store: &Store, prepared: &mut Prepared) -> Result<Sent, StoreError> {
     let keeps_slots_apart = store.keeps_slots_apart().await?;
-    let writes: Vec<&Write> = prepared.writes.iter().collect();
+    let mut sent = Sent { applied: vec![Ok(false); prepared.writes.len()], uncertain: false };
+    let places = match prepared.transaction.take() {
+        Some(transaction) => sent.by_transaction(transaction, prepared).await,
+        None => (0..prepared.writes.len()).collect(),
+    };
     let limits = |form| match form {
         _ if keeps_slots_apart => 1,
         Form::SetIfAbsent => prepared.terms.ttl_sharing.clamp(1, MOST_KEYS),
         Form::Swap | Form::SwapInPlace => MOST_KEYS,
     };
-    let (mut sent, refused_groups) = send_grouped(store, prepared, &writes, limits).await?;
-    if !refused_groups.is_empty() {
-        let singles: Vec<&Write> = refused_groups.iter().map(|&place| writes[place]).collect();
-        let (again, _) = send_grouped(store, prepared, &singles, |_| 1).await?;
-        refused_groups
-            .into_iter()
-            .zip(again.applied)
-            .for_each(|(place, applied)| sent.applied[place] = applied);
-        sent.uncertain |= again.uncertain;
+    let refused = sent.in_groups(store, prepared, &places, limits).await?;
+    if !refused.is_empty() {
+        sent.in_groups(store, prepared, &refused, |_| 1).await?;
     }
     Ok(sent)
 }
 
-/// Also returns the places of the writes in an MSETEX that was refused, which is all or nothing.
-async fn send_grouped(
-    store: &Store,
-    prepared: &Prepared,
-    writes: &[&Write],
-    most_keys: impl Fn(Form) -> usize,
-) -> Result<(Sent, Vec<usize>), StoreError> {
-    let mut batch = Batch::with_capacity(writes.len());
-    let mut sizes = Vec::with_capacity(writes.len());
-    let mut rest = writes;
-    while let Some(first) = rest.first() {
-        let mut bytes = 0;
-        let fits = |write: &&&Write| {
-            bytes += prepared.size(write);
-            write.form() == first.form() && bytes <= MOST_BYTES
-        };
-        let size = rest.iter().take(most_keys(first.form())).take_while(fits).count().max(1);
-        push_command(&mut batch, prepared, &rest[..size]);
-        sizes.push(size);
-        rest = &rest[size..];
+/// A *place* is an index into [`Prepared::writes`].
+impl Sent {
+    /// Sends the strings that replace strings. Returns the places that are left.
+    async fn by_transaction(&mut self, transaction: Transaction, prepared: &Prepared) -> Vec<usize> {
+        let (mut sets, mut taken, mut left) = (redis::pipe(), Vec::new(), Vec::new());
+        for (place, write) in prepared.writes.iter().enumerate() {
+            let (Stored::Text(_), Value::Text(value)) = (&write.change.seen, &write.value) else {
+                left.push(place);
+                continue;
+            };
+            // Before Redis 6.2.5, a watched key could expire unnoticed.
+            sets.cmd("SET").arg(prepared.key(write)).arg(prepared.bytes(value)).arg("XX");
+            match write.ttl {
+                Ttl::None => &mut sets,
+                Ttl::Kept => sets.arg("KEEPTTL"),
+                Ttl::Of(ttl) => sets.arg("PX").arg(ttl.as_millis() as u64),
+            };
+            taken.push(place);
+        }
+        match transaction.commit(sets).await {
+            Commit::Done(found) => {
+                taken.into_iter().zip(found).for_each(|(place, found)| self.applied[place] = Ok(found));
+                return left;
+            }
+            Commit::Aborted => {}
+            Commit::Unanswered => self.uncertain = true,
+        }
+        (0..prepared.writes.len()).collect()
     }
 
-    let replies = store.send(batch).await?;
-    let mut sent = Sent { applied: Vec::with_capacity(writes.len()), uncertain: replies.resent };
-    let mut refused_groups = Vec::new();
-    for (reply, size) in replies.values.into_iter().zip(sizes) {
-        let applied = match reply {
-            Reply::Array(swapped) if swapped.len() == size => {
-                sent.applied.extend(swapped.into_iter().map(decode));
-                continue;
-            }
-            Reply::Okay => Ok(true),
-            reply => decode::<bool>(reply),
-        };
-        if size > 1 && matches!(applied, Ok(false)) {
-            refused_groups.extend(sent.applied.len()..sent.applied.len() + size);
+    /// Returns the places in each MSETEX that was refused, which is all or nothing.
+    async fn in_groups(
+        &mut self,
+        store: &Store,
+        prepared: &Prepared,
+        mut places: &[usize],
+        most_keys: impl Fn(Form) -> usize,
+    ) -> Result<Vec<usize>, StoreError> {
+        let writes: Vec<&Write> = places.iter().map(|&place| &prepared.writes[place]).collect();
+        let (mut batch, mut rest) = (Batch::with_capacity(writes.len()), &writes[..]);
+        let mut sizes = Vec::with_capacity(writes.len());
+        while let Some(first) = rest.first() {
+            let mut bytes = 0;
+            let fits = |write: &&&Write| {
+                bytes += work(prepared, write);
+                write.form() == first.form() && bytes <= MOST_BYTES
+            };
+            let size = rest.iter().take(most_keys(first.form())).take_while(fits).count().max(1);
+            push_command(&mut batch, prepared, &rest[..size]);
+            sizes.push(size);
+            rest = &rest[size..];
         }
-        // A script that fails keeps what it had written until then.
-        sent.uncertain |= applied.is_err();
-        sent.applied.extend(std::iter::repeat_n(applied, size));
+
+        let (replies, mut refused) = (store.send(batch).await?, Vec::new());
+        self.uncertain |= replies.resent;
+        for (reply, size) in replies.values.into_iter().zip(sizes) {
+            let group;
+            (group, places) = places.split_at(size);
+            let applied = match reply {
+                Reply::Array(swapped) if swapped.len() == size => {
+                    group.iter().zip(swapped).for_each(|(&place, reply)| self.applied[place] = decode(reply));
+                    continue;
+                }
+                Reply::Okay => Ok(true),
+                reply => decode::<bool>(reply),
+            };
+            if size > 1 && matches!(applied, Ok(false)) {
+                refused.extend(group);
+            }
+            // A script that fails keeps what it had written until then.
+            self.uncertain |= applied.is_err();
+            group.iter().for_each(|&place| self.applied[place] = applied.clone());
+        }
+        Ok(refused)
     }
-    Ok((sent, refused_groups))
+}
+
+/// What a write costs the server, in bytes: those that it compares, and those that it stores.
+fn work(prepared: &Prepared, write: &Write) -> usize {
+    let seen_fields = if let Stored::Hash(fields) = &write.change.seen { fields.len() } else { 0 };
+    let new_fields = if let Value::Hash(fields) = &write.value { fields.len() } else { 0 };
+    write.change.seen.byte_size() + prepared.size(write) + (seen_fields + new_fields) * FIELD_BYTES
 }
 
 fn push_command(batch: &mut Batch, prepared: &Prepared, group: &[&Write]) {
@@ -209,7 +257,7 @@ impl ToRedisArgs for SwapArguments<'_> {
             out.write_arg(b"0");
             out.write_arg(text);
         };
-        let is_sorted_set = self.0.layout().is_sorted_set();
+        let (is_sorted_set, has_envelope) = (self.0.layout().is_sorted_set(), self.0.layout().has_envelope());
         let hash = |out: &mut W, fields: &HashFields| {
             fields.len().write_redis_args(out);
             for (name, value) in fields {
@@ -221,8 +269,12 @@ impl ToRedisArgs for SwapArguments<'_> {
             if let (Form::SwapInPlace, Stored::Text(seen), Value::Text(value)) =
                 (write.form(), &write.change.seen, &write.value)
             {
+                let (new, data) = (self.0.bytes(value), seen.len().saturating_sub(EXPIRY_BYTES));
+                let is_renewal = has_envelope && new.len() == seen.len() && new[..data] == seen[..data];
+                let kept = if is_renewal { data } else { 0 };
                 out.write_arg(seen);
-                out.write_arg(self.0.bytes(value));
+                kept.write_redis_args(out);
+                out.write_arg(&new[kept..]);
                 continue;
             }
             match &write.change.seen {

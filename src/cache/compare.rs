@@ -124,7 +124,7 @@ impl TableSession {
                     changes.extend(judgement.remedies.into_iter().map(change));
                 }
             }
-            let read = Read { fetched: comparison.fetched, took: started.elapsed() };
+            let read = Read { fetched: comparison.fetched, took: started.elapsed(), transaction: None };
             let terms = Terms { keeps_deadlines: true, rows_are_changing: true, ..Terms::default() };
             answers.extend(self.write(read, changes, terms, Turn::default()).await?);
         }

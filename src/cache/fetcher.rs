@@ -57,12 +57,7 @@ pub(super) async fn look_at_some(
 }
 
 fn size(stored: &Stored) -> usize {
-    size_of::<Stored>()
-        + match stored {
-            Stored::Text(value) => value.len(),
-            Stored::Hash(fields) => fields.iter().map(|(name, value)| name.len() + value.len()).sum(),
-            Stored::Absent | Stored::Other(_) => 0,
-        }
+    size_of::<Stored>() + stored.byte_size()
 }
 
 /// Each method takes one batch off the front of `ids`, so its caller repeats it until they are empty.

@@ -5,7 +5,7 @@ use super::look::keys_of;
 use super::outcome::{Action, Fill, Filled, Outcome};
 use super::prepared::{Change, Terms};
 use super::presence::{Content, Presence};
-use super::table_session::TableSession;
+use super::table_session::{Read, TableSession};
 use super::turn::Turn;
 use super::{CacheError, Found};
 use crate::duration::unix_millis;
@@ -131,6 +131,11 @@ impl TableSession {
         let (layout, mut filled) = (self.fetcher.layout(), Vec::with_capacity(ids.len()));
         turn.wait().await;
         while !ids.is_empty() {
+            // Most of what `Missing` looks at needs no write.
+            let mut transaction = match fill == Fill::Missing || self.dry_run {
+                true => None,
+                false => self.transactions.begin(&self.backend.store, self.fetcher.table.cache(), &ids).await,
+            };
             let (looked_at, mut entries) = self.fetcher.entries(&mut ids).await?;
             let contents = match fill {
                 // A Redis TTL is never past, so it need not be asked for.
@@ -170,6 +175,7 @@ impl TableSession {
                         }));
                     }
                 }
+                let read = Read { transaction: transaction.take(), ..read };
                 let outcomes = self.write(read, changes, terms, Turn::default()).await?;
                 places
                     .into_iter()

@@ -100,12 +100,18 @@ impl Cache {
     }
 
     /// What its sessions send beyond [`super::COMMANDS`]: those that they need, and those that they can do without.
-    pub fn further_commands(&self) -> (&'static [&'static str], &'static [&'static str]) {
+    pub fn further_commands(&self) -> (&'static [&'static str], Vec<&'static str>) {
+        let layout = &self.layout;
         let needed: &[&str] =
-            if self.layout.is_sorted_set() { &["zadd", "zcard", "zrange", "zscore"] } else { &[] };
+            if layout.is_sorted_set() { &["zadd", "zcard", "zrange", "zscore"] } else { &[] };
+        let wanted: [(bool, &[&str]); 3] = [
+            (self.is_opaque() || layout.null_marker().is_some(), &["memory|usage"]),
+            (!self.is_opaque() && !layout.is_hash(), &["exec", "watch"]),
+            (layout.has_envelope(), &["getrange", "setrange"]),
+        ];
         (
             needed,
-            if self.is_opaque() || self.layout.null_marker().is_some() { &["memory|usage"] } else { &[] },
+            wanted.iter().filter(|(applies, _)| *applies).flat_map(|(_, names)| names.to_vec()).collect(),
         )
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::outcome::{Action, Outcome};
+use super::transaction::Transaction;
 use super::{Fetched, Found};
 use crate::entry::{HashFields, IdRef, Layout, OnMiss, Stored};
 use crate::text::{printable, printable_line};
@@ -67,6 +68,8 @@ pub(super) struct Prepared {
     pub writes: Vec<Write>,
     /// For each id, as far as is known yet.
     pub outcomes: Vec<Outcome>,
+    /// One that began before the keys were looked at.
+    pub transaction: Option<Transaction>,
     buffer: Vec<u8>,
 }
 
@@ -118,7 +121,7 @@ impl Prepared {
                 Err(reason) => outcomes[change.index].merge(Outcome::Rejected(reason)),
             }
         }
-        Self { fetched, terms, writes, outcomes, buffer }
+        Self { fetched, terms, writes, outcomes, transaction: None, buffer }
     }
 
     /// Deletes the keys that the changes name, whatever their rows say.
@@ -132,7 +135,7 @@ impl Prepared {
         };
         let (writes, outcomes) =
             (changes.into_iter().map(deletion).collect(), vec![Outcome::Unchanged; ids.len()]);
-        Self { fetched, terms: Terms::default(), writes, outcomes, buffer }
+        Self { fetched, terms: Terms::default(), writes, outcomes, transaction: None, buffer }
     }
 
     /// Takes out each write for which `reason` gives an outcome.

@@ -275,7 +275,7 @@ impl SecondReads {
             if self.dry_run || prepared.writes.is_empty() {
                 return self.write(prepared).await;
             }
-            let applied = commands::send(&self.backend.store, &prepared).await?.applied;
+            let applied = commands::send(&self.backend.store, &mut prepared).await?.applied;
             prepared.note_applied(applied.into_iter().collect::<Result<Vec<bool>, _>>()?);
             return Ok(prepared);
         }

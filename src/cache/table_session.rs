@@ -16,6 +16,7 @@ use super::replay::replay_before_writing;
 use super::room::{KEY_OVERHEAD, Room, memory_of};
 use super::second_read::{Retractions, SecondReads};
 use super::sizes::{MOST_KEYS, USUAL_BYTES};
+use super::transaction::{Transaction, Transactions};
 use super::turn::{Turn, Turns};
 use super::{Backend, Cache, CacheError, Fetched, Table, commands, evidence};
 use crate::duration::unix_millis;
@@ -39,6 +40,7 @@ pub struct TableSession {
     has_msetex: OnceCell<bool>,
     pub(super) evidence_checked: OnceCell<()>,
     pub(super) reads: Semaphore,
+    pub(super) transactions: Arc<Transactions>,
     turns: Turns,
     pub(super) stop: CancellationToken,
 }
@@ -47,6 +49,7 @@ pub struct TableSession {
 pub(super) struct Read {
     pub fetched: Fetched,
     pub took: Duration,
+    pub transaction: Option<Transaction>,
 }
 
 impl TableSession {
@@ -70,6 +73,7 @@ impl TableSession {
             has_msetex: OnceCell::new(),
             evidence_checked: OnceCell::new(),
             reads: Semaphore::new(READS_IN_FLIGHT),
+            transactions: Arc::default(),
             turns: Turns::default(),
             stop: CancellationToken::new(),
         }))
@@ -142,13 +146,13 @@ impl TableSession {
         let fetched = self.fetcher.rows_within(&mut asked, self.step().unwrap_or(usize::MAX)).await?;
         asked.extend(ids.iter());
         *ids = asked;
-        Ok(Read { fetched, took: started.elapsed() })
+        Ok(Read { fetched, took: started.elapsed(), transaction: None })
     }
 
     /// Passes the changes through every safeguard and sends what is left. Returns each id's outcome.
     pub(super) async fn write(
         &self,
-        Read { fetched, took }: Read,
+        Read { fetched, took, transaction }: Read,
         changes: Vec<Change>,
         mut terms: Terms,
         turn: Turn,
@@ -165,6 +169,7 @@ impl TableSession {
         };
         let mut prepared =
             Prepared::new(fetched, changes, terms, || lifetimes.next().unwrap_or_default(), unix_millis());
+        prepared.transaction = transaction;
         self.defer_to_locks(&mut prepared).await?;
         take_out_unproven(&self.fetcher, &self.backend.state, &mut prepared).await?;
         if !self.dry_run && prepared.writes.iter().any(|write| prepared.needs_second_read(write)) {

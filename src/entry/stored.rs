@@ -16,6 +16,15 @@ pub enum Stored {
 }
 
 impl Stored {
+    /// Of the string, or of the fields and their names.
+    pub fn byte_size(&self) -> usize {
+        match self {
+            Self::Text(value) => value.len(),
+            Self::Hash(fields) => fields.iter().map(|(name, value)| name.len() + value.len()).sum(),
+            Self::Absent | Self::Other(_) => 0,
+        }
+    }
+
     /// As the TYPE command names it.
     pub fn redis_type(&self) -> &str {
         match self {

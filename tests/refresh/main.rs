@@ -5,6 +5,7 @@ mod support;
 
 mod expiry;
 mod gone;
+mod large;
 mod lifetimes;
 mod lists;
 mod pass;
@@ -58,6 +59,13 @@ impl Shop {
     fn name(&self, id: u64) -> Option<String> {
         let entry = self.entry(id)?;
         Some(entry.get("data").unwrap_or(&entry)["name"].as_str()?.to_owned())
+    }
+
+    /// How often Redis has run a command.
+    fn calls(&self, name: &str) -> u64 {
+        let stats: String = self.redis.query(&["INFO", "commandstats"]);
+        let line = stats.split_once(&format!("cmdstat_{name}:calls="));
+        line.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
     }
 
     fn wait_for_name(&self, id: u64, name: &str) {

@@ -245,3 +245,23 @@ fn a_repair_does_not_overwrite_what_an_open_transaction_set() {
     assert_eq!(shop.name(1).unwrap(), "Product 1");
     assert!((1..=500).contains(&shop.redis.query::<i64>(&["TTL", "p:1"])), "it keeps its deadline");
 }
+
+#[test]
+fn an_unchanged_row_has_only_its_expiry_written_unless_the_user_may_not() {
+    for denied in ["-keys", "-setrange"] {
+        let mut shop = Shop::new(Sql::sqlite(), 3, ENVELOPE);
+        shop.redis.run(&["ACL", "SETUSER", "ours", "on", ">secret", "~*", "&*", "+@all", denied]);
+        shop.project = project(&shop.redis.url().replace("//", "//ours:secret@"), &shop.sql, ENVELOPE);
+        // The third differs from its row, but not in its length.
+        for (id, name) in [(1, "Product 1"), (2, "Product 2"), (3, "product 3")] {
+            shop.redis.run(&["SET", &format!("p:{id}"), &envelope(id, name, expired(id)), "EX", "500"]);
+        }
+        assert_fields(&shop.refresh("").report("refresh"), json!({ "refreshed": 3 }));
+        for id in 1..=3 {
+            let (key, expiry) = (format!("p:{id}"), shop.entry(id).unwrap()["expiry"].as_i64().unwrap());
+            assert_eq!(shop.redis.get(&key).unwrap(), envelope(id, &format!("Product {id}"), expiry));
+            assert!(expiry > unix_millis() && (1..=500).contains(&shop.redis.query::<i64>(&["TTL", &key])));
+        }
+        assert!(denied != "-keys" || shop.calls("setrange") >= 2);
+    }
+}

@@ -26,7 +26,7 @@ const OWN_COMMANDS: &[&str] = &[
     "zrem",
     "zremrangebyscore",
 ];
-/// EXISTS and HMGET save commands. MULTI without EXEC runs nothing, and is how permissions are tested.
+/// EXISTS and HMGET save commands. Permissions are tested inside a MULTI that is never executed.
 const OWN_OPTIONAL_COMMANDS: &[&str] = &["client|no-touch", "client|setname", "exists", "hmget", "multi"];
 /// An ACL that names a command which the server lacks is refused whole.
 const NOT_ON_EVERY_SERVER: [&str; 4] = ["bf.", "client|no-touch", "hotkeys", "msetex"];
@@ -103,7 +103,7 @@ impl Acl {
                 acl.require(name, cache::COMMANDS);
                 let (needed, wanted) = cache.further_commands();
                 acl.require(name, needed);
-                acl.want(name, wanted);
+                acl.want(name, &wanted);
                 let layout = &cache.layout;
                 acl.open(
                     name,

@@ -112,8 +112,9 @@ async fn interview(mut asker: Asker, acl: &Acl, namespace: &str) -> Result<Permi
 
     for &command in acl.commands.keys() {
         let answer = match command {
-            "multi" if queued => Answer::Allowed,
-            "multi" => Answer::CommandDenied,
+            // Asking for EXEC would end the transaction.
+            "multi" | "exec" if queued => Answer::Allowed,
+            "multi" | "exec" => Answer::CommandDenied,
             _ if !queued && ONLY_IN_A_TRANSACTION.contains(&command) => {
                 found.untested.insert(command);
                 continue;
