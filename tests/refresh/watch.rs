@@ -133,3 +133,23 @@ fn the_watch_learns_of_entries_that_a_pass_elsewhere_found() {
     let expiry: &Value = &shop.entry(1).unwrap()["expiry"];
     assert!(expiry.as_i64().unwrap() > unix_millis() + HOUR / 2);
 }
+
+#[test]
+fn among_many_keys_later_surveys_go_slowly_while_known_entries_and_requests_are_still_served() {
+    let shop = Shop::new(Sql::sqlite(), 2, ENVELOPE);
+    shop.redis.load((0..300_000).map(|n| command(&["SET", &format!("other:{n}"), ""])));
+    shop.fill([1], expired);
+    let daemon = shop.refresh("every = '1s'").daemon();
+    shop.wait_for_name(1, "Product 1");
+    wait_until("a pass to leave its survey to the watch", || {
+        daemon.metric("cacheopsd_refresh_survey_seconds", &[]).is_some_and(|seconds| seconds >= 2.0)
+    });
+    shop.redis.run(&["CONFIG", "RESETSTAT"]);
+    for _ in 0..2 {
+        shop.fill([1], |_| 0);
+        shop.wait_for_name(1, "Product 1");
+    }
+    shop.redis.run(&["SADD", "cacheops:refresh:p", "2"]);
+    shop.wait_for_name(2, "Product 2");
+    assert!(shop.calls("scan") < 300, "one whole scan has at least 300 pages");
+}

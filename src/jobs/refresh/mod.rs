@@ -1,6 +1,8 @@
 //! The refresh job: rebuilds entries before they expire, and when an application asks.
 //!
-//! A pass surveys the entries into the tracker. Both the pass and the watch then take what is due from it.
+//! A *survey* finds the entries, by SCAN or from a *list* of ids to keep present, and notes their expiries in
+//! the *tracker*. An entry is *due* from `ahead` before its expiry. A pass makes a survey and rebuilds what is
+//! due. Between passes the watch does the same, and serves *requests*: ids that applications want rebuilt now.
 
 mod list;
 mod plan;
@@ -26,10 +28,11 @@ use crate::duration::{Period, unix_millis};
 use crate::entry::OnMiss;
 use crate::ids::Ranker;
 use crate::problem::Problem;
-use crate::runner::{Ended, Job, JobError, JobSettings, Needs, Pass, Setup, Watch};
+use crate::runner::{Details, Ended, Job, JobError, JobSettings, Needs, Pass, Setup, Watch};
 use list::List;
 use plan::Timing;
 use refresher::{Refresher, Scope};
+use report::RefreshReport;
 
 const EXAMINE_EVERY: Duration = Duration::from_secs(300);
 
@@ -56,7 +59,7 @@ fn default_max_entries() -> usize {
 }
 
 impl JobSettings for Settings {
-    type Findings = report::RefreshReport;
+    type Findings = RefreshReport;
 
     const KIND: &'static str = "refresh";
 
@@ -108,7 +111,7 @@ impl Settings {
                  give ids or ids_from",
             ),
         ];
-        rules.into_iter().filter(|rule| rule.0).map(|(_, key, message)| Problem::new(key, message)).collect()
+        Problem::of_broken(rules)
     }
 
     fn ranker(&self, setup: &Setup, cache: &Cache) -> Result<Option<Ranker>, Vec<Problem>> {
@@ -166,7 +169,16 @@ async fn run(refresher: &Arc<Refresher>, pass: &Pass) -> Result<Ended, JobError>
     let result = pass.stop.run_until_cancelled(work(refresher, pass, &scope)).await;
     // In a daemon the watch keeps starting second reads, so there may be no moment without one.
     let shortfall = refresher.collect_second_reads(!options.scheduled).await;
-    let report = refresher.report_since_last_pass();
+    let mut report = refresher.report_since_last_pass();
+    // A survey that is left to the watch fills the tracker of the watch's host, which may be another.
+    if options.scheduled
+        && refresher.ledger().survey_time >= survey::LONGEST_IN_A_PASS
+        && let Some(posted) = pass.watch_report().filter(|posted| posted.host != *pass.services.host)
+        && let Some(&RefreshReport { tracked, unreadable, untracked, survey_seconds, .. }) =
+            posted.details.as_ref().and_then(Details::of)
+    {
+        report = RefreshReport { tracked, unreadable, untracked, survey_seconds, ..report };
+    }
     Ok(match (result, shortfall, refresher.shortcoming(&report)) {
         (Some(Err(error)), ..) if report.tracked == 0 => return Err(error),
         (Some(Err(error)), ..) if report.refreshed + report.removed == 0 => Ended::failed(report, error),
@@ -186,7 +198,7 @@ async fn work(refresher: &Arc<Refresher>, pass: &Pass, scope: &Scope) -> Result<
         session => session,
     };
     let kinds = session.as_ref().map_or(&[][..], |session| session.id_kinds());
-    let surveyed = refresher.survey(scope, kinds, options.ids.clone(), unix_millis()).await;
+    let surveyed = refresher.survey_for_pass(scope, kinds, options).await;
     let session = session?;
     session.recover().await?;
     if !options.dry_run && !options.scheduled && options.limit.is_none() && options.ids.is_none() {

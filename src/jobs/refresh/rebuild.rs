@@ -13,6 +13,8 @@ use crate::entry::Ids;
 
 /// Enough to keep Redis at work while some wait for the database.
 const LANES: usize = 4;
+/// So many of the most overdue are rebuilt in the order of their ids. Larger windows gain little.
+const WINDOW: u64 = 250_000;
 
 /// Ids from the tracker, which go back to it unless their rebuild ends.
 struct Taken<'a> {
@@ -51,9 +53,10 @@ impl Refresher {
         loop {
             let mut taken = {
                 let mut tracker = self.tracker();
-                let most = scope.allowance.load(Ordering::Relaxed).min(self.cache.batch_size() as u64);
+                let window = scope.allowance.load(Ordering::Relaxed).min(WINDOW) as usize;
                 // If the clock was set back, entries that have just been rebuilt would be due by `until` again and again.
-                let ids = tracker.take_due(until.unwrap_or(i64::MAX).min(unix_millis()), most as usize);
+                let now = until.unwrap_or(i64::MAX).min(unix_millis());
+                let ids = tracker.take_due(now, window.min(self.cache.batch_size()), window);
                 scope.allowance.fetch_sub(ids.len() as u64, Ordering::Relaxed);
                 Taken { refresher: self, ids }
             };
@@ -87,7 +90,10 @@ impl Refresher {
         }
         drop(tracker);
         let mut ledger = self.ledger();
-        for (id, Filled { outcome, .. }) in filled.iter() {
+        for (id, Filled { outcome, before }) in filled.iter() {
+            // A survey may have judged it by its ends alone.
+            ledger.unreadable +=
+                u64::from(role == own_role && before.is_unreadable && before.expiry.is_none());
             match outcome {
                 Outcome::Written { .. } => ledger.totals.refreshed += 1,
                 Outcome::Removed => ledger.totals.removed += 1,

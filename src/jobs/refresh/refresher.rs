@@ -41,6 +41,8 @@ pub struct Ledger {
     /// Whether the last survey was of a list.
     pub listed: bool,
     pub surveyed_millis: Option<i64>,
+    /// How long the last survey took.
+    pub survey_time: Duration,
     at_last_pass: RefreshReport,
 }
 
@@ -51,6 +53,8 @@ pub struct Refresher {
     pub max_entries: usize,
     /// Held during a survey.
     pub surveying: tokio::sync::Mutex<()>,
+    /// Ends a survey in the background.
+    pub overtaken: tokio::sync::Notify,
     tracker: Mutex<Tracker>,
     ledger: Mutex<Ledger>,
     /// With the time at which to open another.
@@ -63,6 +67,7 @@ impl Refresher {
             ledger: Mutex::new(Ledger { listed: list.is_some(), ..Ledger::default() }),
             tracker: Mutex::new(Tracker::new(max_entries)),
             surveying: Default::default(),
+            overtaken: Default::default(),
             session: Default::default(),
             cache,
             timing,
@@ -140,6 +145,7 @@ impl Refresher {
             rejected: census.rejected,
             unreadable: ledger.unreadable,
             untracked: ledger.untracked,
+            survey_seconds: ledger.survey_time.as_secs(),
             ..ledger.totals.clone()
         }
     }

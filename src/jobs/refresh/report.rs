@@ -33,6 +33,9 @@ pub struct RefreshReport {
     pub withheld: u64,
     /// Their rows cannot be entries.
     pub rejected: u64,
+    /// How long it last took to find the entries, and so how long a new one may go unnoticed.
+    #[serde(default)]
+    pub survey_seconds: u64,
 }
 
 impl RefreshReport {
@@ -76,6 +79,9 @@ impl Findings for RefreshReport {
             let oldest = Period::seconds(self.oldest_overdue_seconds as u64);
             parts.push(format!("{} overdue by up to {oldest}", count(self.backlog)));
         }
+        if self.survey_seconds >= 10 {
+            parts.push(format!("finding them takes {}", Period::seconds(self.survey_seconds)));
+        }
         parts.join(", ")
     }
 
@@ -90,6 +96,11 @@ impl Findings for RefreshReport {
                 "refresh_oldest_overdue_seconds",
                 "How long ago the most overdue entry expired",
                 self.oldest_overdue_seconds,
+            ),
+            Gauge::new(
+                "refresh_survey_seconds",
+                "How long it last took to find the cache's entries",
+                self.survey_seconds as f64,
             ),
         ];
         gauges.extend(self.counts().map(|(item, number)| Gauge::items(item, number)));

@@ -37,7 +37,8 @@ static RELEASE: Script = Script::new(
     end",
 );
 
-fn keys(store: &Store, cache: &str) -> [Vec<u8>; 2] {
+/// The set of requests, and the hash of those that are being served.
+pub fn keys(store: &Store, cache: &str) -> [Vec<u8>; 2] {
     let requests = store.own_key(&format!("refresh:{cache}"));
     let taken = store.own_key_in_slot(&format!("refreshing:v1:{cache}"), slot_of(&requests));
     [requests, taken]

@@ -8,6 +8,7 @@ use super::plan::{Condition, Plan, ROUNDING};
 use crate::entry::{IdRef, Ids};
 
 const NEVER: i64 = i64::MAX;
+const HASTENED: i64 = -1;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Census {
@@ -26,13 +27,20 @@ struct Slot {
     taken: bool,
 }
 
-/// The ids to wake at one time. Each is void unless its slot has that time.
+/// Ids that have fallen due, sorted, because rows that lie together cost the database far less.
 #[derive(Default)]
-struct Timers {
+struct Window {
     ids: Ids,
     /// How far they have been taken.
     position: usize,
-    taken: usize,
+    /// The latest of their wakes. An id whose slot has a later one has been planned anew.
+    wake: i64,
+}
+
+impl Window {
+    fn is_spent(&self) -> bool {
+        self.position == self.ids.byte_size()
+    }
 }
 
 /// An integer is its own key, so that neighbours in the table are neighbours here. Other ids are hashed.
@@ -50,10 +58,14 @@ impl Keys {
     }
 }
 
+#[derive(Default)]
 pub struct Tracker {
     /// By the id's key, so that each id is stored once. A hash table would need twice the memory as it grew.
     slots: BTreeMap<u64, Slot>,
-    timers: BTreeMap<i64, Timers>,
+    /// The ids to wake at each time. Each is void unless its slot has that time.
+    timers: BTreeMap<i64, Ids>,
+    /// The last is taken from first. There is more than one only while hastened ids go ahead.
+    windows: Vec<Window>,
     keys: Keys,
     capacity: usize,
     round: u32,
@@ -61,7 +73,7 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn new(capacity: usize) -> Self {
-        Self { slots: BTreeMap::new(), timers: BTreeMap::new(), keys: Keys::default(), capacity, round: 0 }
+        Self { capacity, ..Self::default() }
     }
 
     pub fn begin_survey(&mut self) {
@@ -103,20 +115,24 @@ impl Tracker {
     pub fn end_survey(&mut self) {
         self.slots.retain(|_, slot| slot.round == self.round || slot.taken);
         if self.timer_count() > self.slots.len() + self.slots.len() / 8 {
-            self.timers.retain(|&wake, timers| {
+            self.timers.retain(|&wake, ids| {
                 let is_live =
                     |id: &IdRef| self.slots.get(&self.keys.of(*id)).is_some_and(|slot| slot.wake == wake);
-                *timers = Timers {
-                    ids: timers.ids.iter().skip(timers.taken).filter(is_live).collect(),
-                    ..Timers::default()
-                };
-                !timers.ids.is_empty()
+                *ids = ids.iter().filter(is_live).collect();
+                !ids.is_empty()
             });
         }
     }
 
     fn timer_count(&self) -> usize {
-        self.timers.values().map(|timers| timers.ids.len() - timers.taken).sum()
+        self.timers.values().map(Ids::len).sum()
+    }
+
+    /// The ids that are waiting for their time; none if over `most` are tracked.
+    pub fn waiting(&self, most: usize) -> Ids {
+        let timers = self.timers.iter().take_while(|_| self.slots.len() <= most);
+        let wakes = timers.flat_map(|(&wake, ids)| ids.iter().map(move |id| (id, wake)));
+        wakes.filter_map(|(id, wake)| (self.slot(id)?.wake == wake).then_some(id)).collect()
     }
 
     /// Replaces an id's plan, or forgets the id. Returns false if there is no room.
@@ -142,7 +158,7 @@ impl Tracker {
             }
         };
         if wake != NEVER && !has_timer {
-            self.timers.entry(wake).or_default().ids.push(id);
+            self.timers.entry(wake).or_default().push(id);
         }
         true
     }
@@ -150,39 +166,47 @@ impl Tracker {
     /// Puts an entry that has just been found missing ahead of all others.
     pub fn hasten(&mut self, id: IdRef<'_>) {
         if self.slot(id).is_some_and(|slot| slot.condition == Condition::Present && !slot.taken) {
-            self.set(id, Some(Plan { wake: Some(-1), expiry: None, condition: Condition::Vacant }));
+            self.set(id, Some(Plan { wake: Some(HASTENED), expiry: None, condition: Condition::Vacant }));
         }
     }
 
-    /// The most overdue ids. Each must come back through [`Self::set`] or [`Self::put_back`].
-    pub fn take_due(&mut self, now: i64, most: usize) -> Ids {
+    /// Up to `most` of the `window` most overdue ids. Each must come back through [`Self::set`] or
+    /// [`Self::put_back`].
+    pub fn take_due(&mut self, now: i64, most: usize, window: usize) -> Ids {
         let mut ids = Ids::default();
-        while ids.len() < most
-            && let Some(mut first) = self.timers.first_entry().filter(|first| *first.key() <= now)
-        {
-            let (wake, mut next) = (*first.key(), Ids::default());
-            let timers = first.get_mut();
-            if timers.taken == 0 {
-                // Rows that lie together cost the database far less.
-                let mut sorted: Vec<_> = timers.ids.iter().map(|id| (self.keys.of(id), id)).collect();
-                sorted.sort_unstable_by_key(|(key, _)| *key);
-                timers.ids = sorted.into_iter().map(|(_, id)| id).collect();
+        while ids.len() < most {
+            if self.windows.is_empty() {
+                self.open_window(now, window);
+            } else {
+                self.open_window(HASTENED, window);
             }
-            timers.position = timers.ids.copy_some(timers.position, most - ids.len(), &mut next);
-            timers.taken += next.len();
-            if timers.taken == timers.ids.len() {
-                first.remove();
-            }
+            let Some(window) = self.windows.last_mut() else { break };
+            let mut next = Ids::default();
+            window.position = window.ids.copy_some(window.position, most - ids.len(), &mut next);
             for id in next.iter() {
-                if let Some(slot) =
-                    self.slots.get_mut(&self.keys.of(id)).filter(|slot| slot.wake == wake && !slot.taken)
-                {
+                let slot = self.slots.get_mut(&self.keys.of(id));
+                if let Some(slot) = slot.filter(|slot| slot.wake <= window.wake && !slot.taken) {
                     slot.taken = true;
                     ids.push(id);
                 }
             }
+            self.windows.pop_if(|window| window.is_spent());
         }
         ids
+    }
+
+    /// Of the earliest timers up to `now`: as many as fit in `size`, but at least one.
+    fn open_window(&mut self, now: i64, size: usize) {
+        let (mut ids, mut wake) = (Ids::default(), HASTENED);
+        while let Some(first) = self.timers.first_entry().filter(|first| *first.key() <= now)
+            && (ids.is_empty() || wake != HASTENED && ids.len() + first.get().len() <= size)
+        {
+            wake = *first.key();
+            ids.extend(first.remove().iter());
+        }
+        if !ids.is_empty() {
+            self.windows.push(Window { ids: ids.sorted(), position: 0, wake });
+        }
     }
 
     /// Returns ids to their places in the queue, after a rebuild that failed.
@@ -190,13 +214,13 @@ impl Tracker {
         for id in ids.iter() {
             if let Some(slot) = self.slots.get_mut(&self.keys.of(id)).filter(|slot| slot.taken) {
                 slot.taken = false;
-                self.timers.entry(slot.wake).or_default().ids.push(id);
+                self.timers.entry(slot.wake).or_default().push(id);
             }
         }
     }
 
     pub fn next_wake(&self) -> Option<i64> {
-        self.timers.keys().next().copied()
+        self.windows.last().map(|_| HASTENED).or(self.timers.keys().next().copied())
     }
 
     /// How many ids are due at this time.
@@ -244,15 +268,30 @@ mod tests {
         for (id, expiry) in [("b", 2000), ("later", 90_000), ("a", 1000), ("c", 3000)] {
             note(&mut tracker, id, expiry);
         }
-        let taken = tracker.take_due(5000, 2);
+        let taken = tracker.take_due(5000, 2, 2);
         assert_eq!(texts(&taken), ["a", "b"]);
         note(&mut tracker, "a", 4000);
-        assert_eq!(texts(&tracker.take_due(5000, 9)), ["c"], "an id is not handed out twice");
+        assert_eq!(texts(&tracker.take_due(5000, 9, 9)), ["c"], "an id is not handed out twice");
         tracker.put_back(&taken);
         tracker.hasten(Id::from("later").as_ref());
-        assert_eq!(texts(&tracker.take_due(5000, 9)), ["later", "a", "b"]);
+        assert_eq!(texts(&tracker.take_due(5000, 9, 9)), ["later", "a", "b"]);
         let census = tracker.census(5000);
         assert_eq!((census.overdue, census.oldest_overdue_millis), (3, 4000));
+    }
+
+    #[test]
+    fn a_window_of_the_most_overdue_is_taken_in_the_order_of_its_ids() {
+        let mut tracker = Tracker::new(10);
+        for (id, expiry) in
+            [("30", 1000), ("4", 2000), ("200", 3000), ("7", 4000), ("1", 5000), ("9", 90_000)]
+        {
+            note(&mut tracker, id, expiry);
+        }
+        assert_eq!(texts(&tracker.take_due(9000, 1, 4)), ["4"]);
+        note(&mut tracker, "30", 80_000);
+        tracker.hasten(Id::from("9").as_ref());
+        assert_eq!(texts(&tracker.take_due(9000, 9, 4)), ["9", "7", "200", "1"]);
+        assert_eq!(tracker.next_wake(), Some(79_990));
     }
 
     #[test]
@@ -266,7 +305,7 @@ mod tests {
             tracker.end_survey();
         }
         assert_eq!((tracker.slots.len(), tracker.timer_count()), (1, 1));
-        assert!(tracker.take_due(980_000, 9).is_empty());
-        assert_eq!(texts(&tracker.take_due(990_000, 9)), ["kept"]);
+        assert!(tracker.take_due(980_000, 9, 9).is_empty());
+        assert_eq!(texts(&tracker.take_due(990_000, 9, 9)), ["kept"]);
     }
 }

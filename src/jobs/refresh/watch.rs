@@ -1,24 +1,29 @@
 //! Between passes: the timers, the applications' requests, and entries that must not stay missing.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join5};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::refresher::{Refresher, Scope};
 use super::report::RefreshReport;
 use super::requests;
+use super::survey::Speed;
 use crate::backoff::Backoff;
+use crate::cache::keys_of;
 use crate::duration::unix_millis;
 use crate::entry::OnMiss;
 use crate::mutex::lock;
 use crate::runner::cadence::until_beat;
 use crate::runner::{Ended, JobError, Watch};
 
-const REQUEST_POLL: Duration = Duration::from_millis(100);
-const PRESENCE_POLL: Duration = Duration::from_millis(700);
+/// For requests that a process took just before it died.
+const ABANDONED_POLL: Duration = Duration::from_secs(30);
+/// The pause between polls keeps them to half a percent of Redis's time, but an entry must be back within 2 s.
+const PRESENCE_POLL: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_millis(1200);
 const SURVEY_POLL: Duration = Duration::from_secs(1);
 /// A timer that is set earlier than all others is noticed within this long.
 const LONGEST_NAP: Duration = Duration::from_millis(200);
@@ -74,7 +79,10 @@ impl Watcher<'_> {
             if let (None, Some(trouble)) = (before, trouble) {
                 tracing::warn!(job = self.watch.job, "backing off: {trouble}");
             }
-            sleep(pause).await;
+            // Even a sleep of no length waits for the timer's next tick.
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
         }
     }
 
@@ -97,11 +105,11 @@ impl Watcher<'_> {
     }
 
     async fn serve_requests(&self) -> Result<Duration, JobError> {
-        Ok(if requests::serve(self.refresher, &self.scope).await? {
-            Duration::ZERO
-        } else {
-            until_beat(REQUEST_POLL)
-        })
+        if !requests::serve(self.refresher, &self.scope).await? {
+            let [requests, _] = requests::keys(&self.scope.backend.store, &self.refresher.cache.name);
+            let _ = timeout(ABANDONED_POLL, self.watch.services.polls.until_present(&requests)).await;
+        }
+        Ok(Duration::ZERO)
     }
 
     /// Polls, because that also sees a flush, an eviction and a failover, and needs no server setting.
@@ -111,23 +119,33 @@ impl Watcher<'_> {
         let Some(list) = self.refresher.list.as_ref().filter(|_| must_be_present) else {
             return std::future::pending().await;
         };
+        let pages = &list.current().unwrap_or_default().pages;
+        // A short list shares its poll with other jobs. The wait ends soon, because the list may change.
+        if let [page] = &pages[..] {
+            let absence = self.watch.services.polls.until_absent(keys_of(&cache.layout, page));
+            if timeout(*PRESENCE_POLL.end(), absence).await.is_err() {
+                return Ok(Duration::ZERO);
+            }
+        }
         let started = Instant::now();
-        for page in &list.current().unwrap_or_default().pages {
+        for page in pages {
             let absent = cache.absent(&self.scope.backend.store, page).await?;
             let mut tracker = self.refresher.tracker();
             absent.iter().for_each(|id| tracker.hasten(id));
         }
-        // A long list must not keep Redis busy all the time.
-        Ok(PRESENCE_POLL.max(started.elapsed()))
+        let (took, (shortest, longest)) = (started.elapsed(), PRESENCE_POLL.into_inner());
+        Ok((took * 200).clamp(shortest, longest).max(took))
     }
 
-    /// A pass on another host fills that host's tracker, so the watch then surveys for itself.
+    /// A pass may have left its survey to the watch, or have filled the tracker of another host.
     async fn follow_passes(&self) -> Result<Duration, JobError> {
-        let last_pass = self.watch.last_pass_millis().unwrap_or(0);
-        if *lock(&self.followed_millis) != Some(last_pass) {
+        let (last_pass, followed) =
+            (self.watch.last_pass_millis().unwrap_or(0), *lock(&self.followed_millis));
+        if followed != Some(last_pass) {
             let session = self.refresher.session(&self.scope).await;
             let kinds = session.as_ref().map_or(&[][..], |session| session.id_kinds());
-            self.refresher.survey(&self.scope, kinds, None, last_pass).await?;
+            let speed = if followed.is_none() { Speed::Full } else { Speed::Background };
+            self.refresher.survey(&self.scope, kinds, None, last_pass, speed).await?;
             *lock(&self.followed_millis) = Some(last_pass);
         }
         Ok(until_beat(SURVEY_POLL))
