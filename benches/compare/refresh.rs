@@ -1,6 +1,7 @@
 //! Rebuilding expired envelopes, and comparing entries with their rows.
 
 use std::process::Command;
+use std::time::Duration;
 
 use redis::cmd;
 
@@ -41,6 +42,30 @@ fn expire(servers: &Servers, variation: Variation) {
     servers.forget_runs();
 }
 
+/// The share of Redis's time that a daemon takes from its second pass on, with a pass every 30 s.
+fn left_on() -> String {
+    let (servers, _sql, project) = stage(Variation(""), 200, ENVELOPE);
+    let redis = &servers.nodes[0];
+    redis.load((0..2_000_000).map(|n| cmd("SET").arg(format!("session:{n}")).arg("value").take()));
+    let mut daemon = project.job("refresh", "kind = 'refresh'\ncache = 'product'\nevery = '30s'").daemon();
+    daemon.wait_for_log("outcome=");
+    std::thread::sleep(Duration::from_secs(29));
+    let busy = || {
+        let info: String = redis.query(&["INFO", "cpu"]);
+        let fields = info.lines().filter_map(|line| line.split_once(':'));
+        let times = fields.filter(|(name, _)| ["used_cpu_sys", "used_cpu_user"].contains(name));
+        times.map(|(_, seconds)| seconds.parse::<f64>().unwrap()).sum::<f64>()
+    };
+    let share_over = |time: Duration| {
+        let before = busy();
+        std::thread::sleep(time);
+        (busy() - before) / time.as_secs_f64() * 100.0
+    };
+    let with = share_over(Duration::from_secs(60));
+    daemon.terminate();
+    format!("{:.2}%, of which Redis takes {:.2}% by itself", with, share_over(Duration::from_secs(10)))
+}
+
 pub fn run(bench: &Bench) {
     for (case, variation) in
         Variation::wanted(bench, "refresh", &[SERVERS, DATABASES, &["20kb", "scattered"]])
@@ -64,14 +89,17 @@ pub fn run(bench: &Bench) {
             sql.engine() == Engine::Postgres && !["cluster", "text-ids", "uuid-ids"].contains(&variation.0);
         bench.compare(
             &case,
-            if variation.is("") { "3× the peer" } else { "" },
+            if ["", "scattered", "20kb"].contains(&variation.0) { "3× the peer" } else { "" },
             &mut product,
             has_peer.then_some(peer),
             None,
         );
-        if variation.is("") {
-            bench.figure("refresh, commands over 10 ms", "none", &servers.slow_commands());
+        if ["", "20kb"].contains(&variation.0) {
+            bench.figure(&format!("{case}, commands over 10 ms"), "none", &servers.slow_commands());
         }
+    }
+    if bench.wants("refresh/left-on") {
+        bench.figure("refresh/left-on, 200 entries among 2M keys", "under 1% of Redis's time", &left_on());
     }
     if bench.wants("refresh/tracking") {
         let (_servers, _sql, project) = stage(Variation(""), 1_000_000, ENVELOPE);
