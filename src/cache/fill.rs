@@ -1,6 +1,6 @@
 //! Filling: writing entries from their rows.
 
-use super::existence::{are_longer_than, exist, seem_to_exist};
+use super::existence::{are_longer_than, exist};
 use super::look::keys_of;
 use super::outcome::{Action, Fill, Filled, Outcome};
 use super::prepared::{Change, Terms};
@@ -10,6 +10,7 @@ use super::turn::Turn;
 use super::{CacheError, Found};
 use crate::duration::unix_millis;
 use crate::entry::{Ids, Stored};
+use crate::observe::seem_to_exist;
 
 impl TableSession {
     /// Writes entries from their rows. After an error some may have been written; they too get their
@@ -64,7 +65,7 @@ impl TableSession {
     async fn lacking(&self, ids: &Ids) -> Result<Vec<bool>, CacheError> {
         let (layout, store) = (self.fetcher.layout(), &self.backend.store);
         let keys = keys_of(layout, ids);
-        let found = seem_to_exist(store, &keys.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;
+        let found = seem_to_exist(store, &keys).await?;
         let mut lacking: Vec<bool> =
             found.chunks(layout.copies()).map(|copies| copies.contains(&false)).collect();
         if layout.settings().null_key.is_some() && lacking.contains(&false) {

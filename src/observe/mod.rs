@@ -22,7 +22,7 @@ pub mod sampling;
 mod scan;
 mod series;
 
-pub use existence::which_exist;
+pub use existence::{seem_to_exist, which_exist};
 pub use lookups::{FamilyRate, Miss};
 pub use meter::{DatabaseLoad, History};
 pub use nodes::{NodeReading, in_time};

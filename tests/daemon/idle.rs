@@ -59,6 +59,8 @@ async fn existence_is_exact_for_any_mix_and_takes_one_command_when_all_agree() {
     assert_eq!(which_exist(&sharded, &keys).await.unwrap(), is_set);
     assert_eq!(which_exist(&single, &keys).await.unwrap(), is_set);
 
+    assert_eq!(which_exist(&single, &keys[..39]).await.unwrap(), is_set[..39], "only a few exist");
+
     let before = redis.calls("exists");
     assert_eq!(which_exist(&single, &keys[40..65]).await.unwrap(), [true; 25]);
     assert_eq!(which_exist(&single, &keys[1..13]).await.unwrap(), [false; 12]);
