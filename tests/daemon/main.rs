@@ -4,6 +4,7 @@
 mod support;
 
 mod cold;
+mod crowd;
 mod hosts;
 mod idle;
 mod panics;
