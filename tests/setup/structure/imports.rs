@@ -33,7 +33,7 @@ fn expand(tree: &str) -> Vec<String> {
 
 impl Module {
     fn parse(text: &str) -> Self {
-        let text = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let text = text.split("mod tests {").next().unwrap();
         let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with("//"));
         let mut module = Self::default();
         while let Some(line) = lines.next() {
