@@ -199,8 +199,13 @@ impl<'a> Attempt<'a> {
 
     /// Returns false if the application's own add made the key first.
     async fn create(&mut self) -> Result<bool, JobError> {
-        let (job, staging) = (self.build.job, self.build.stage().await?);
-        staging.keep_during(Tail::new(self.start()).catch_up(job, &staging.remote)).await?;
+        let (job, mut tail) = (self.build.job, Tail::new(self.start()));
+        // A module counts its items, so it has to be given them.
+        if let (FilterKind::Bitmap(_), Some(bitmap)) = (self.build.live.kind, &mut self.build.bitmap) {
+            tail.put_cover_in(job, bitmap);
+        }
+        let staging = self.build.stage().await?;
+        staging.keep_during(tail.catch_up(job, &staging.remote)).await?;
         live::ensure_config(job, &self.build.live).await?;
         let is_made = staging.publish(false).await?;
         if is_made {

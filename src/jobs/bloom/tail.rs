@@ -16,7 +16,8 @@ use super::remote::Remote;
 use super::settings::Settings;
 use super::spec::Bloom;
 use crate::database::{CursorQuery, Query};
-use crate::entry::{Ids, Kind, Rows};
+use crate::entry::{Id, Ids, Kind, Rows};
+use crate::filter::Bitmap;
 use crate::ids::IdsQuery;
 use crate::runner::JobError;
 
@@ -187,17 +188,29 @@ impl Tail {
         self.add_cover(job, filter).await
     }
 
+    /// Sets the cover's bits in a filter that is yet to be uploaded, which saves sending each of them.
+    pub fn put_cover_in(&mut self, job: &Bloom, bitmap: &mut Bitmap) {
+        let mut inserter = bitmap.inserter();
+        self.owed
+            .drain(..)
+            .flatten()
+            .filter_map(|id| item_of(job, id))
+            .for_each(|item| inserter.insert(&item));
+    }
+
     async fn add_cover(&mut self, job: &Bloom, filter: &Remote) -> Result<(), JobError> {
         for run in &self.owed {
             for first in run.clone().step_by(IDS_AT_ONCE) {
-                let mut ids = Ids::default();
-                (first..=*run.end()).take(IDS_AT_ONCE).for_each(|id| ids.push_parts([id.to_string()]));
-                // An id that the encoding cannot hold will never be asked for.
-                let items = ids.iter().filter_map(|id| job.recipe.items([id].into_iter()).ok()?.pop());
+                let items = (first..=*run.end()).take(IDS_AT_ONCE).filter_map(|id| item_of(job, id));
                 filter.add(&items.collect::<Vec<_>>()).await?;
             }
         }
         self.owed.clear();
         Ok(())
     }
+}
+
+/// `None` for an id that the encoding cannot hold, which will never be asked for.
+fn item_of(job: &Bloom, id: i64) -> Option<Vec<u8>> {
+    job.recipe.items([Id::from(id).as_ref()].into_iter()).ok()?.pop()
 }
