@@ -265,3 +265,15 @@ fn the_daemon_exports_a_bounded_number_of_prefixes() {
     assert_eq!(daemon.get("/metrics").body.matches("\ncacheopsd_prefix_keys{").count(), 6);
     assert!(daemon.metric("cacheopsd_prefix_keys", &["prefix=\"(others)\""]) > Some(1900.0));
 }
+
+#[test]
+fn a_scheduled_full_audit_rests_on_an_idle_server_but_ends_within_its_time_limit() {
+    let redis = Redis::start();
+    fill(&redis, 80_000, "redis.call('SET', 'product:' .. id, 'value')");
+    let project = project(&redis.url(), "every = '1h'\nsample = 'all'\ntime_limit = '14s'");
+    let (started, daemon) = (std::time::Instant::now(), project.daemon());
+    daemon.wait_for_log("outcome=");
+    assert!(started.elapsed().as_secs() >= 5);
+    let report = project.run(&["status", "--json"]).json()["jobs"][0]["last"].take();
+    assert_eq!([&report["without_ttl"], &report["estimated"]], [&json!(80_000), &json!(false)], "{report}");
+}

@@ -51,6 +51,15 @@ fn it_grows_with_the_table_and_a_replacement_sizes_it_afresh() {
 }
 
 #[test]
+fn a_table_that_just_fits_is_not_scanned_again_for_a_larger_filter() {
+    let (module, sql) = (Module::start(Dialect::RedisBloom), users(Sql::sqlite(), 5000));
+    project(&module.url, &sql, &format!("{FORMAT}{POLLS}capacity = 5000")).report("bloom");
+    let capacity = module.query::<HashMap<String, u64>>(cmd("BF.INFO").arg(KEY))["Capacity"];
+    assert!((5050..6000).contains(&capacity), "{capacity}");
+    assert_eq!((links(&module), passed(&module, 1..5051)), (1, 5050));
+}
+
+#[test]
 fn a_worn_one_is_replaced_by_what_two_passes_had_between_them() {
     for dialect in [Dialect::RedisBloom, Dialect::Valkey] {
         let (module, sql) = (Module::start(dialect), users(Sql::sqlite(), 2000));

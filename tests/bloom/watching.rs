@@ -132,3 +132,24 @@ fn a_filter_that_has_lost_only_its_oldest_rows_gets_them_back() {
     let _daemon = project.daemon();
     wait_until_built(&redis, 1500);
 }
+
+#[test]
+fn an_idle_filter_costs_only_its_probes_and_its_config_hash_is_still_put_back() {
+    let (redis, sql) = (Redis::start(), users(Sql::sqlite(), 1500));
+    let project =
+        project(&redis.url(), &sql, &format!("{POLLS}{HOURLY}format = 'redisson'\nencoding = 'utf8'"));
+    let daemon = project.daemon();
+    daemon.wait_for_log("created");
+    let wait_for_probes = |probes| {
+        let before = redis.calls("bitfield_ro");
+        wait_until("more probes", || redis.calls("bitfield_ro") >= before + probes);
+    };
+    wait_for_probes(4);
+    redis.run(&["CONFIG", "SET", "slowlog-max-len", "10000"]);
+    redis.run(&["CONFIG", "SET", "slowlog-log-slower-than", "0"]);
+    wait_for_probes(3);
+    let sent = format!("{:?}", redis.query::<redis::Value>(&["SLOWLOG", "GET", "10000"]));
+    assert!(sent.contains("BITFIELD_RO") && sent.matches("hashIterations").count() <= 2, "{sent}");
+    redis.run(&["DEL", "{bloom}:config"]);
+    wait_until("the config hash", || redis.query(&["EXISTS", "{bloom}:config"]));
+}
