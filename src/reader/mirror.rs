@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use redis::aio::{MultiplexedConnection, SendError};
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, PushInfo, cmd};
+use redis::{Cmd, FromRedisValue, PushInfo, cmd};
 use tokio::time::sleep;
 
 use super::FilterOptions;
@@ -76,9 +76,7 @@ impl Mirror {
             counter.fetch_add(1, SeqCst);
             Ok::<(), SendError>(())
         };
-        let mut connection =
-            primary.dedicated(AsyncConnectionConfig::new().set_push_sender(on_push), true).await?;
-        query::<()>(&mut connection, cmd("CLIENT").arg("TRACKING").arg("ON")).await?;
+        let mut connection = primary.tracking(on_push).await?;
 
         let (changes, vouched) = (self.changes.load(SeqCst), Instant::now());
         let bitmap = self.download(&mut connection).await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use redis::aio::MultiplexedConnection;
+use redis::aio::{AsyncPushSender, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, Pipeline, Value};
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_util::task::AbortOnDropHandle;
@@ -190,6 +190,14 @@ impl Node {
         resp3: bool,
     ) -> Result<MultiplexedConnection, StoreError> {
         Ok(self.connect(config, resp3).await?.0)
+    }
+
+    /// A connection of the caller's own, on which the server tells `sender` when a key that was read changes.
+    pub async fn tracking(&self, sender: impl AsyncPushSender) -> Result<MultiplexedConnection, StoreError> {
+        let mut connection =
+            self.dedicated(AsyncConnectionConfig::new().set_push_sender(sender), true).await?;
+        let tracks = redis::cmd("CLIENT").arg(("TRACKING", "ON")).exec_async(&mut connection).await;
+        tracks.map(|()| connection).map_err(StoreError::from_client)
     }
 
     /// A connection of the caller's own, for a thread that may block.

@@ -109,7 +109,6 @@ impl<'a> Walk<'a> {
 
 async fn examine(node: Node, names: Names, with_sizes: bool) -> Result<Page, StoreError> {
     let mut questions = Pipeline::with_capacity(2 * names.len());
-    // Like commands go together, since the server remembers the last that it looked up.
     names.iter().for_each(|name| _ = questions.add_command(command(&[b"PTTL", name])));
     let samples = FIRST_SAMPLES.to_string();
     for name in names.iter().filter(|_| with_sizes) {

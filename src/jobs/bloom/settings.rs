@@ -77,7 +77,7 @@ fn default_shrink_limit() -> f64 {
 impl Settings {
     pub(super) fn broken_rules(&self) -> Vec<Problem> {
         let has_text = self.item.as_ref().is_some_and(|item| !item.is_one_placeholder());
-        let rules = [
+        Problem::of_broken([
             (self.key.is_empty(), "key", "it is empty"),
             (
                 self.new_ids.is_none() && self.new_ids_from.is_none() && !self.application_adds,
@@ -110,8 +110,7 @@ impl Settings {
                 "it must be at most 10,000,000",
             ),
             (!(0.0..=1.0).contains(&self.shrink_limit), "shrink_limit", "it is a share, from 0 to 1"),
-        ];
-        rules.into_iter().filter(|rule| rule.0).map(|(_, key, message)| Problem::new(key, message)).collect()
+        ])
     }
 
     pub(super) fn size(&self) -> Result<(Geometry, Target), Problem> {

@@ -88,12 +88,12 @@ impl Settings {
 
     pub fn problems(&self) -> Vec<Problem> {
         let (window, splits) = (self.window(self.method).as_millis(), self.split.is_some());
-        let mut problems = broken(&[
-            ((100..=10_000).contains(&window), "window", "it must be from 100ms to 10s"),
-            ((1..=100).contains(&self.top), "top", "it must be from 1 to 100"),
-            (self.above > 0, "above", "it must be above zero"),
-            (!splits || self.publish, "publish", "readers find copies in cacheops:hot, so [split] needs it"),
-            (!splits || self.method != Method::Lfu, "method", "lfu gives no rates, so [split] cannot use it"),
+        let mut problems = Problem::of_broken([
+            (!(100..=10_000).contains(&window), "window", "it must be from 100ms to 10s"),
+            (!(1..=100).contains(&self.top), "top", "it must be from 1 to 100"),
+            (self.above == 0, "above", "it must be above zero"),
+            (splits && !self.publish, "publish", "readers find copies in cacheops:hot, so [split] needs it"),
+            (splits && self.method == Method::Lfu, "method", "lfu gives no rates, so [split] cannot use it"),
         ]);
         problems.extend(
             self.split.iter().flat_map(SplitSettings::problems).map(|problem| problem.under("split")),
@@ -105,20 +105,13 @@ impl Settings {
 impl SplitSettings {
     fn problems(&self) -> impl Iterator<Item = Problem> {
         let lowest = LOWEST_SPLIT_RATE.max(READS_FOR_EACH_COPY * self.copies.min(100) as u64);
-        self.prefixes.problem().into_iter().chain(broken(&[
-            ((2..=100).contains(&self.copies), "copies", "it must be from 2 to 100"),
-            (self.above >= lowest, "above", &format!("with this many copies it must be at least {lowest}")),
-            ((1..=64).contains(&self.max_keys), "max_keys", "it must be from 1 to 64"),
-            (
-                (1..=1 << 20).contains(&self.max_value_bytes),
-                "max_value_bytes",
-                "it must be from 1 to 1048576",
-            ),
+        let (too_low, bytes) =
+            (format!("with this many copies it must be at least {lowest}"), self.max_value_bytes);
+        self.prefixes.problem().into_iter().chain(Problem::of_broken([
+            (!(2..=100).contains(&self.copies), "copies", "it must be from 2 to 100"),
+            (self.above < lowest, "above", too_low.as_str()),
+            (!(1..=64).contains(&self.max_keys), "max_keys", "it must be from 1 to 64"),
+            (!(1..=1 << 20).contains(&bytes), "max_value_bytes", "it must be from 1 to 1048576"),
         ]))
     }
-}
-
-/// Each rule is whether it holds, its setting, and its message.
-fn broken(rules: &[(bool, &str, &str)]) -> Vec<Problem> {
-    rules.iter().filter(|rule| !rule.0).map(|&(_, key, message)| Problem::new(key, message)).collect()
 }

@@ -100,18 +100,7 @@ pub struct Source {
 impl Source {
     pub async fn connect(node: &Node, key: &[u8], max_bytes: usize) -> Result<Self, StoreError> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let tracking = async {
-            let mut connection =
-                node.dedicated(AsyncConnectionConfig::new().set_push_sender(sender), true).await?;
-            cmd("CLIENT")
-                .arg("TRACKING")
-                .arg("ON")
-                .exec_async(&mut connection)
-                .await
-                .map_err(StoreError::from_client)?;
-            Ok::<_, StoreError>(connection)
-        };
-        let (mut connection, invalidations) = match tracking.await {
+        let (mut connection, invalidations) = match node.tracking(sender).await {
             Ok(connection) => (connection, Some(receiver)),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => (node.dedicated(AsyncConnectionConfig::new(), false).await?, None),
