@@ -4,6 +4,7 @@
 //! A *group* is the text between a pair of parentheses, or the whole statement. A cut-off is harmless
 //! in a group that only computes a value for each row, and in one whose rows are optional.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::lexer::{Class, Token};
@@ -161,20 +162,28 @@ impl Tokens<'_> {
 
     /// Whether a row that this group drops can be missing from the result.
     fn decides_rows(&self, group: Range<usize>) -> bool {
-        let has_ids = self.0[group.clone()].iter().any(|token| token.class == Class::Placeholder);
-        let Some(open) = group.start.checked_sub(1).filter(|_| !has_ids) else { return true };
-        if self.before(open, 1, &["as", "materialized"]) {
-            return self.uses_of_definition(&group).any(|at| self.passes_rows_on(at, &group));
+        // Many ways can lead to one group, so each is visited once.
+        let (mut to_visit, mut seen) = (vec![group], HashSet::new());
+        while let Some(group) = to_visit.pop() {
+            let has_ids = self.0[group.clone()].iter().any(|token| token.class == Class::Placeholder);
+            let Some(open) = group.start.checked_sub(1).filter(|_| !has_ids) else { return true };
+            let uses: Vec<usize> = match self.before(open, 1, &["as", "materialized"]) {
+                true => self.uses_of_definition(&group).collect(),
+                false => Vec::from_iter((!self.is_correlated(&group)).then_some(open)),
+            };
+            let bounded = uses.into_iter().filter(|&at| self.passes_rows_on(at, &group));
+            to_visit
+                .extend(bounded.map(|at| self.group_around(at)).filter(|outer| seen.insert(outer.clone())));
         }
-        !self.is_correlated(&group) && self.passes_rows_on(open, &group)
+        false
     }
 
-    /// Whether the rows of `group`, where they appear at `at`, bound those of the result.
+    /// Whether the rows of `group`, where they appear at `at`, bound those of the group around it.
     fn passes_rows_on(&self, at: usize, group: &Range<usize>) -> bool {
         let before = |distance, words| self.before(at, distance, words);
         // One row beside every other, such as today's exchange rate.
         let is_one_row = || self.before(group.end, 2, &["limit"]) && self.before(group.end, 1, &["1"]);
-        let bounds = if before(1, &["join"]) {
+        if before(1, &["join"]) {
             let is_optional = before(2, &["left"]) || (before(2, &["outer"]) && before(3, &["left"]));
             !(is_optional || (before(2, &["cross"]) && is_one_row()))
         } else if before(1, &[","]) {
@@ -185,8 +194,7 @@ impl Tokens<'_> {
             !before(2, &["distinct"])
         } else {
             at == 0 || before(1, &["(", ")", "any", "some", "straight_join", "union", "all", "intersect"])
-        };
-        bounds && self.decides_rows(self.group_around(at))
+        }
     }
 
     fn is_in_from_clause(&self, at: usize) -> bool {
