@@ -172,6 +172,9 @@ impl Remembered {
             (_, Some((own, ids))) => (Some(own.made_millis), own.reads, Box::new(ids)),
             (Some(_), None) => unreachable!("the arm above takes a head without a file"),
         };
+        // A damaged file can still be valid JSON.
+        let arity = self.layout.arity();
+        let ids = ids.filter(move |(id, score)| id.as_ref().parts().count() == arity && score.is_finite());
         Recalled { made_millis, reads, ids: Box::new(ids.take(self.wanted)) }
     }
 
