@@ -1,6 +1,7 @@
 //! What each way in makes of a real server's changes.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use cacheopsd::internals::changes::{Feed, Gap, Mapping, Origin, Position, Table, Way};
@@ -10,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::rig::server;
 use crate::support::sql::{Engine, Sql};
-use crate::support::{Certificates, PATIENCE, shop, wait_until};
+use crate::support::{Certificates, PATIENCE, Signal, shop, signal, wait_for, wait_until};
 
 struct Reader {
     feed: Feed,
@@ -193,6 +194,24 @@ fn postgres_keeps_a_slot_only_where_it_is_bounded_and_never_pins_the_log() {
         reader.try_catch_up().is_err_and(|error| error.to_string().contains("synchronous standby"))
     });
     wait_until("the connection to go", || sql.query("SELECT 1 FROM pg_stat_replication").is_empty());
+}
+
+#[test]
+fn postgres_gives_up_a_connection_on_which_nothing_arrives() {
+    let sql = shop::with_products(server(Engine::Postgres, &[], None), 9);
+    let mut reader = Reader::started(&origin(&sql.url(), &[("products", "id")]));
+    // To us, a sender that stops while it waits is one whose messages are lost on the way.
+    let waiting = "SELECT pid::text FROM pg_stat_activity WHERE backend_type = 'walsender' AND wait_event_type = 'Client'";
+    let sender: u32 = wait_for("the sender to wait", || sql.query(waiting).first()?[0].parse().ok());
+    wait_until("it to be stopped while it waits", || {
+        [Signal::CONT, Signal::STOP].into_iter().for_each(|which| signal(sender, which));
+        !sql.query(waiting).is_empty()
+    });
+    sql.execute("DELETE FROM products WHERE id = 1");
+    let ended = catch_unwind(AssertUnwindSafe(|| reader.try_catch_up()));
+    signal(sender, Signal::CONT);
+    let error = ended.unwrap().unwrap_err();
+    assert!(error.is_transient() && error.to_string().contains("does not arrive"), "{error}");
 }
 
 #[test]
