@@ -85,11 +85,7 @@ impl Application {
             (rate == Some(0), "fill_rate", "must be above zero"),
             (timeout.is_zero(), "fill_timeout", "must be at least 1ms"),
         ];
-        let mut problems: Vec<Problem> = rules
-            .into_iter()
-            .filter(|rule| rule.0)
-            .map(|(_, key, message)| Problem::new(key, message))
-            .collect();
+        let mut problems = Problem::of_broken(rules);
         let url = url::UrlTemplate::new(settings.fill_url.as_deref().unwrap_or_default(), &settings.key);
         let url = url.map_err(|why| problems.push(Problem::new("fill_url", why)));
         let client = Client::new(&settings.fill_headers, timeout, base).map_err(|more| problems.extend(more));

@@ -157,7 +157,7 @@ impl Settings {
             ),
             (self.spread.0.is_zero(), "spread", "it must be above zero"),
         ];
-        rules.into_iter().filter(|rule| rule.0).map(|(_, key, message)| Problem::new(key, message)).collect()
+        Problem::of_broken(rules)
     }
 }
 
