@@ -56,7 +56,13 @@ MECHANISMS = {
         1, harness("LateCommit"), "cache/second_read.rs", "open.is_empty() => journal.remove", TRUE
     ),
     "journal": Mechanism(1, harness("Kill"), "cache/replay.rs", "reads.read_again(record).await?;", SKIPPED),
-    "conditional-write": Mechanism(1, Test("warmup", "a_commit_and_delete_between_our_read_and_our_write"), "cache/commands.rs", 'command.arg("NX");', SKIPPED),
+    "conditional-write": Mechanism(
+        1,
+        Test("warmup", "a_commit_and_delete_between_our_read_and_our_write"),
+        "cache/commands.rs",
+        'command.arg("NX");',
+        SKIPPED,
+    ),
     "uncommitted-value": Mechanism(
         1,
         Test("warmup", "a_value_that_the_application_set_stays"),
@@ -102,8 +108,20 @@ MECHANISMS = {
         "ids.is_empty()",
         TRUE,
     ),
-    "kept-ttl": Mechanism(3, harness("Nothing"), "cache/prepared.rs", "self.keeps_deadlines => Ttl::Kept,", "self.keeps_deadlines => if OFF { Ttl::None } else { Ttl::Kept },"),
-    "first-evictions": Mechanism(3, Test("warmup", "where_the_limit_is_unknown"), "cache/room.rs", "*self.evictions_at_first.get_or_insert", FALSE),
+    "kept-ttl": Mechanism(
+        3,
+        harness("Nothing"),
+        "cache/prepared.rs",
+        "self.keeps_deadlines => Ttl::Kept,",
+        "self.keeps_deadlines => if OFF { Ttl::None } else { Ttl::Kept },",
+    ),
+    "first-evictions": Mechanism(
+        3,
+        Test("warmup", "where_the_limit_is_unknown"),
+        "cache/room.rs",
+        "*self.evictions_at_first.get_or_insert",
+        FALSE,
+    ),
     "listed-prefixes": Mechanism(
         3,
         harness("Nothing"),
@@ -152,7 +170,13 @@ MECHANISMS = {
         "OnMiss::Loads => None,",
         "@ _ if OFF => None,",
     ),
-    "no-false-marker": Mechanism(3, Test("refresh", "a_deleted_row_becomes_the_null_marker_only"), "cache/prepared.rs", "layout.settings().on_miss == OnMiss::NotFound", TRUE),
+    "no-false-marker": Mechanism(
+        3,
+        Test("refresh", "a_deleted_row_becomes_the_null_marker_only"),
+        "cache/prepared.rs",
+        "layout.settings().on_miss == OnMiss::NotFound",
+        TRUE,
+    ),
     "removal-budget": Mechanism(
         3,
         Test("refresh", "a_deleted_row_loses_its_entry_within_the_budget"),
@@ -162,7 +186,11 @@ MECHANISMS = {
     ),
     "id-in-its-place": Mechanism(3, ONE_ORIGIN, "cache/application/url.rs", "fault.map_or(Ok(()), Err)?;", SKIPPED),
     "encoded-id": Mechanism(
-        3, ONE_ORIGIN, "cache/application/url.rs", "part, ENCODED", "part, if OFF { percent_encoding::CONTROLS } else { ENCODED }"
+        3,
+        ONE_ORIGIN,
+        "cache/application/url.rs",
+        "part, ENCODED",
+        "part, if OFF { percent_encoding::CONTROLS } else { ENCODED }",
     ),
     "no-redirects": Mechanism(
         3,
@@ -171,10 +199,14 @@ MECHANISMS = {
         "redirect::Policy::none()",
         "if OFF { redirect::Policy::limited(1) } else { @ }",
     ),
-    "no-proxy": Mechanism(3, ONE_ORIGIN, "cache/application/client.rs", ".no_proxy();", "; let builder = if OFF { builder } else { builder.no_proxy() };"),
-    "retry-after": Mechanism(
-        3, harness("SiteOverloaded"), "cache/application/mod.rs", "reply.retry_after", EMPTY
+    "no-proxy": Mechanism(
+        3,
+        ONE_ORIGIN,
+        "cache/application/client.rs",
+        ".no_proxy();",
+        "; let builder = if OFF { builder } else { builder.no_proxy() };",
     ),
+    "retry-after": Mechanism(3, harness("SiteOverloaded"), "cache/application/mod.rs", "reply.retry_after", EMPTY),
     "backing-off": Mechanism(
         3, Test("fill", "it_backs_off_from_an_application"), "cache/application/pace.rs", "self.lately > slow", FALSE
     ),
@@ -203,9 +235,7 @@ MECHANISMS = {
         4, Test("fuzz", "any_text_is_a_redis"), "store/url.rs", "WITHOUT_EFFECT.contains(&name)", TRUE
     ),
     "secret-urls": Mechanism(5, harness("ReceiverRefuses"), "notify/endpoint.rs", "self.hidden.iter()", EMPTY),
-    "unescaped-password": Mechanism(
-        5, Test("fuzz", "no_piece_of_a_password"), "secret.rs", "url.has_host() &&", FALSE
-    ),
+    "unescaped-password": Mechanism(5, Test("fuzz", "no_piece_of_a_password"), "secret.rs", "url.has_host() &&", FALSE),
     "opaque-removal": Mechanism(
         6,
         harness("Nothing"),
@@ -274,7 +304,9 @@ def run(test: Test, sabotaged: str, programs: dict[str, Path]) -> str:
         "CARGO_BIN_EXE_cacheopsd": str(programs["cacheopsd"]),
     }
     words = [str(programs[test.suite]), test.name]
-    return subprocess.run(words, cwd=TREE, env=os.environ | settings, capture_output=True, text=True, check=False).stdout
+    return subprocess.run(
+        words, cwd=TREE, env=os.environ | settings, capture_output=True, text=True, check=False
+    ).stdout
 
 
 def is_caught(name: str, programs: dict[str, Path]) -> bool:
