@@ -27,6 +27,8 @@ pub const CACHES: [&str; 5] = ["product", "hash", "logical", "timed", "listed"];
 pub const LISTED: usize = 100;
 /// The application never invalidates this product, so its own entry must stay.
 pub const UNCHANGING: u64 = 2;
+/// The logical lifetime of the `timed` entries that the application writes.
+pub const TIMED_MILLIS: i64 = 4000;
 /// Small enough for a long run's deletions to wear it out, so that it gets replaced.
 pub const FILTER: Target = Target { capacity: 8000, error_rate: 0.001 };
 /// Well inside `settle`. A slower commit has a longer bound, and a fault of its own. So after one that is
@@ -195,8 +197,7 @@ impl Model {
         // A quarter of the products are enough to keep the refresh of `timed` busy.
         if id.is_multiple_of(4) {
             let (stock, deadline) = (self.rows[&id], self.deadline);
-            let envelope =
-                serde_json::json!({ "data": { "id": id, "stock": stock }, "expiry": unix_millis() + 4000 });
+            let envelope = serde_json::json!({ "data": { "id": id, "stock": stock }, "expiry": unix_millis() + TIMED_MILLIS });
             self.redis.attempt::<()>(
                 cmd("SET").arg(format!("timed:{id}")).arg(envelope.to_string()).arg(("NX", "EXAT", deadline)),
             );
