@@ -14,6 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::pace::Pace;
 use crate::store::{Failure, Node, Store, StoreError, decode};
 
+/// A page that took longer for each key was held up by something else, such as a crowded host.
+const MOST_TIME_A_KEY: Duration = Duration::from_micros(20);
+
 pub type Names = Vec<Vec<u8>>;
 
 #[derive(Debug)]
@@ -133,7 +136,7 @@ impl Scan {
         let (asked, size) = (Instant::now(), self.next_size());
         let names = self.fetch(size).await?;
         let work = self.pace.note_page(size, asked, Instant::now());
-        self.charge(work);
+        self.charge(work.min(MOST_TIME_A_KEY * size as u32));
         Ok(Some(names))
     }
 
@@ -160,7 +163,7 @@ impl Scan {
         let cut_short = |_| StoreError::new(Failure::Other, "a scan was cut short");
         let (answers, answered) = asked.answers.await.map_err(cut_short)?;
         let work = self.pace.note_page(asked.size, asked.asked, answered.max(asked.named));
-        self.charge(work);
+        self.charge(work.min(MOST_TIME_A_KEY * asked.size as u32));
         answers
     }
 

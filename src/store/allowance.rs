@@ -12,7 +12,7 @@ const PARTS: u32 = 200;
 /// Unused time is saved up for this long, so that a small scan does not wait at all.
 const SAVED: Duration = Duration::from_secs(10);
 /// An answer that took longer than this was held up by something other than our work.
-const LONGEST_WORK: Duration = Duration::from_millis(50);
+const LONGEST_WORK: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Allowance {
