@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tokio::time::{Instant, sleep_until};
 
 use super::file::IdsFile;
 use super::query::IdsQuery;
@@ -30,6 +31,9 @@ pub enum Source {
         is_sample: bool,
         /// Also the ids of null markers that have keys of their own.
         with_null_keys: bool,
+        /// Nobody waits for it, so it keeps to the background. A sample ends at this time with what it has
+        /// found. Any other scan takes as much more of the server as it needs to end by then.
+        unhurried_until: Option<Instant>,
     },
 }
 
@@ -72,7 +76,7 @@ impl Source {
                 }
                 Ok(in_blocks(ids))
             }
-            &Self::Scan { is_sample, with_null_keys } => {
+            &Self::Scan { is_sample, with_null_keys, unhurried_until } => {
                 let scan = async |glob, parse: fn(&Layout, &[u8], &[Kind]) -> Option<Id>| {
                     let (layout, kinds) = (layout.clone(), kinds.to_vec());
                     let block = move |keys: Names| {
@@ -81,7 +85,9 @@ impl Source {
                         ids.for_each(|id| block.ids.push(id.as_ref()));
                         block
                     };
-                    Ok::<_, StoreError>(pages(store, glob, is_sample).await?.map_ok(block).boxed())
+                    Ok::<_, StoreError>(
+                        pages(store, glob, is_sample, unhurried_until).await?.map_ok(block).boxed(),
+                    )
                 };
                 let mut scans = vec![scan(layout.glob(), Layout::parse_key).await?];
                 if let Some(glob) = layout.null_glob().filter(|_| with_null_keys) {
@@ -131,15 +137,30 @@ async fn pages(
     store: &Store,
     glob: Vec<u8>,
     is_sample: bool,
+    unhurried_until: Option<Instant>,
 ) -> Result<BoxStream<'static, Result<Names, StoreError>>, StoreError> {
-    if !is_sample {
-        return Scan::of_primaries(store, |scan| scan.matching(glob.clone())).await;
+    let mut scans = Vec::new();
+    for node in store.primaries().await? {
+        let scan = || Scan::of(&node).matching(glob.clone());
+        // What lies before the random start follows, in case the rest is too short.
+        let laps =
+            [fastrand::u32(..).into(), 0].map(|start| scan().starting_at(start).in_pages_of(SAMPLE_PAGE));
+        scans.push(match (is_sample, unhurried_until) {
+            (false, None) => scan().pages(),
+            (false, Some(end)) => {
+                let keyspace = node.info("keyspace").await?;
+                // Without the count it cannot be paced to end in time.
+                match keyspace.part(&format!("db{}", node.database_number()), "keys") {
+                    Some(keys) => scan().in_background().done_by(end, keys).pages(),
+                    None => scan().pages(),
+                }
+            }
+            (true, None) => stream::iter(laps.map(Scan::pages)).flatten().boxed(),
+            (true, Some(end)) => {
+                let laps = laps.map(|lap| lap.in_background().pages());
+                stream::iter(laps).flatten().take_until(sleep_until(end)).boxed()
+            }
+        });
     }
-    // What lies before the random start follows, in case the rest is too short.
-    let starts = [fastrand::u32(..).into(), 0];
-    let laps = store.primaries().await?.into_iter().map(|node| {
-        let lap = |start| Scan::of(&node).matching(glob.clone()).starting_at(start).in_pages_of(SAMPLE_PAGE);
-        stream::iter(starts.map(|start| lap(start).pages())).flatten()
-    });
-    Ok(stream::select_all(laps).boxed())
+    Ok(stream::select_all(scans).boxed())
 }

@@ -38,6 +38,8 @@ pub struct Pass {
     /// Cancelled by a signal, the time limit, a pause or a lost lease.
     pub stop: CancellationToken,
     pub time_limit: std::time::Duration,
+    /// For a pass that nobody waits for: when half of its time limit, or of its schedule's period, is up.
+    pub unhurried_until: Option<tokio::time::Instant>,
     pub progress: Progress,
     pub(super) named: Identity,
     /// The last loss of the cache that was known when the pass began.

@@ -58,7 +58,13 @@ impl Run {
         }
         let wanted =
             if options.writes_nothing() || options.limit.is_some() { Lease::None } else { job.job.lease() };
+        let period = job.schedule.as_ref().filter(|_| options.scheduled).and_then(|schedule| {
+            let next = schedule.next_after(unix_millis())?;
+            Some(Duration::from_millis(schedule.next_after(next)?.abs_diff(next)))
+        });
         let pass = Pass {
+            unhurried_until: period
+                .map(|period| tokio::time::Instant::now() + period.min(job.time_limit) / 2),
             job: job.id.clone(),
             named: job.identity.clone(),
             loss_seen: 0,

@@ -227,3 +227,18 @@ fn the_application_fills_again_the_hottest_entries_that_it_is_remembered_to_read
         redis.keys("product:*").len() == 1 && redis.get("product:7").as_deref() == Some("pickle")
     });
 }
+
+#[test]
+fn among_many_keys_a_gap_is_swept_at_once_while_a_scheduled_sample_takes_its_time() {
+    let shop = Shop::new(server(Engine::Sqlite, &[], None), 20, "settle = '50ms'", CHANGED);
+    shop.warm();
+    shop.sql.execute("UPDATE products SET stock = 999 WHERE id = 7");
+    // At a background scan's pace these take over a minute.
+    shop.redis.run(&["EVAL", "for n = 1, 1000000 do redis.call('SET', n, '') end", "0"]);
+    shop.project.job("verify", "kind = 'verify'\ncache = 'product'\nevery = '1h'");
+    let _daemon = shop.daemon();
+    assert_eq!([shop.stock(7), shop.stock(8)], [None, Some(8)]);
+    let status = shop.project.run(&["status", "--json"]).json();
+    let verify = status["jobs"].as_array().unwrap().iter().find(|job| job["job"] == "verify").unwrap();
+    assert!(verify["last"].is_null(), "{verify}");
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use tokio::time::Instant;
 
 use super::mender::{Mended, Mender, TRIES_FOR_CONTENDED};
 use super::record::{Record, Swept};
@@ -31,7 +32,8 @@ struct Sweeper<'a> {
 pub(super) async fn run(job: &Follow, pass: &Pass) -> Result<Ended, JobError> {
     let (state, options, started_millis) = (&pass.services.state, &pass.options, unix_millis());
     let mut record = Record::fetch(job, state, &pass.job).await;
-    record.plan_sweep(state.get(&pass.job).await.unwrap_or_default(), started_millis);
+    let swept = state.get(&pass.job).await.unwrap_or_default();
+    record.plan_sweep(swept, started_millis);
     // With no gap there is no hurry: it is enough that no entry outlives the next pass.
     let next = job.schedule.as_ref().filter(|_| options.scheduled && record.owed.is_none());
     let until_next =
@@ -45,8 +47,15 @@ pub(super) async fn run(job: &Follow, pass: &Pass) -> Result<Ended, JobError> {
         sweep: Sweep::default(),
         why: None,
     };
-    let result = pass.stop.run_until_cancelled(sweeper.sweep_all()).await;
+    let unhurried_until = pass.unhurried_until.filter(|_| record.owed.is_none());
+    let (result, is_overtaken) = tokio::select! {
+        result = pass.stop.run_until_cancelled(sweeper.sweep_all(unhurried_until)) => (result, false),
+        () = until_a_sweep_is_owed(pass, swept), if unhurried_until.is_some() => (None, true),
+    };
     let shortfall = sweeper.mender.finish().await;
+    if is_overtaken {
+        return Box::pin(run(job, pass)).await;
+    }
 
     let mut record = Record::fetch(job, state, &pass.job).await;
     if matches!(result, Some(Ok(()))) && !options.dry_run && options.limit.is_none() && options.ids.is_none()
@@ -78,8 +87,22 @@ pub(super) async fn run(job: &Follow, pass: &Pass) -> Result<Ended, JobError> {
     })
 }
 
+/// A gap must not wait for a sweep that is taking its time.
+async fn until_a_sweep_is_owed(pass: &Pass, swept: Swept) {
+    loop {
+        tokio::time::sleep(BETWEEN_TRIES).await;
+        let record: Record = pass.services.state.known(&pass.job).unwrap_or_default();
+        if record
+            .owed
+            .is_some_and(|owed| (swept.started_millis + 1..=unix_millis()).contains(&owed.from_millis))
+        {
+            return;
+        }
+    }
+}
+
 impl Sweeper<'_> {
-    async fn sweep_all(&mut self) -> Result<(), JobError> {
+    async fn sweep_all(&mut self, unhurried_until: Option<Instant>) -> Result<(), JobError> {
         let Self { job, pass, .. } = *self;
         let (services, options) = (&pass.services, &pass.options);
         let session = self.mender.session().await?;
@@ -92,8 +115,10 @@ impl Sweeper<'_> {
             session.recover().await?;
             self.mender.kept.renew_lists(job, services).await;
         }
-        let source =
-            options.ids.clone().map_or(Source::Scan { is_sample: false, with_null_keys: true }, Source::File);
+        let source = options
+            .ids
+            .clone()
+            .map_or(Source::Scan { is_sample: false, with_null_keys: true, unhurried_until }, Source::File);
         let mut blocks = source.blocks(&services.store, &job.cache.layout, session.id_kinds()).await?;
         let most = options.limit.unwrap_or(u64::MAX);
         while self.sweep.checked < most

@@ -91,7 +91,11 @@ impl Verifier<'_> {
         let Pass { options, services, progress, .. } = self.pass;
         let wanted = options.limit.or(self.job.sample.filter(|_| options.ids.is_none()));
         progress.set_total(wanted.unwrap_or(0));
-        let scan = Source::Scan { is_sample: wanted.is_some(), with_null_keys: true };
+        let scan = Source::Scan {
+            is_sample: wanted.is_some(),
+            with_null_keys: true,
+            unhurried_until: self.pass.unhurried_until,
+        };
         let source = options.ids.clone().map_or(scan, Source::File);
         let blocks = source.blocks(&services.store, &self.job.cache.layout, self.session.id_kinds()).await?;
         let (hasher, wanted) =
