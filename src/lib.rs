@@ -51,6 +51,8 @@ mod observe;
 mod runner;
 #[cfg(feature = "daemon")]
 mod state;
+#[cfg(feature = "daemon")]
+mod task;
 
 #[cfg(feature = "daemon")]
 #[doc(hidden)]

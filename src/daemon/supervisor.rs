@@ -16,7 +16,8 @@ use super::{alerting, scheduler};
 use crate::alerts::Alerts;
 use crate::backoff::Backoff;
 use crate::runner::cadence::until_beat;
-use crate::runner::{NamedJob, WatchLeases, run_watch, task};
+use crate::runner::{NamedJob, WatchLeases, run_watch};
+use crate::task;
 use crate::text::printable_line;
 
 const WATCH_RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };

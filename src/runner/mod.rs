@@ -28,7 +28,6 @@ mod schedule;
 mod services;
 mod setup;
 mod status;
-pub mod task;
 mod watch_leases;
 
 pub use board::{Board, Posting};

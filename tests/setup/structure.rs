@@ -10,7 +10,7 @@ use imports::Sources;
 
 /// A module may name only those after it.
 const ORDER: &str = "cli drill daemon config alerts jobs runner changes ids cache observe notify state database \
-                     reader filter entry store format secret problem backoff duration mutex text";
+                     reader filter entry store format secret problem backoff duration mutex task text";
 
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

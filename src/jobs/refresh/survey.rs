@@ -15,9 +15,9 @@ use crate::duration::unix_millis;
 use crate::entry::{Id, Ids, Kind};
 use crate::ids::{IdsFile, Source};
 use crate::observe::{Names, Scan};
-use crate::runner::task::spawn;
 use crate::runner::{JobError, Options};
 use crate::store::{Store, StoreError};
+use crate::task::spawn;
 
 const LOOKS_IN_FLIGHT: usize = 4;
 /// A scheduled pass leaves a survey that takes longer to the watch.

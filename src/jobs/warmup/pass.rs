@@ -13,8 +13,8 @@ use crate::cache::{ById, CacheError, Fill, Filled, MemoryLimits, Outcome, Sessio
 use crate::entry::{IdRef, Layout};
 use crate::mutex::lock;
 use crate::observe::loss::LossDetector;
-use crate::runner::task::{joined, spawn};
 use crate::runner::{Ended, JobError, Pass};
+use crate::task::{joined, spawn};
 
 /// Enough to keep Redis at work while some wait for the database.
 const BATCHES_IN_FLIGHT: usize = 6;

@@ -18,8 +18,9 @@ use crate::backoff::Backoff;
 use crate::duration::unix_millis;
 use crate::ids::{Learner, Remembered};
 use crate::observe::sampling::{Action, Burst, Effort, SampleError, Use, source_of_copy};
-use crate::runner::{JobError, Pass, Services, Watch, task};
+use crate::runner::{JobError, Pass, Services, Watch};
 use crate::store::StoreError;
+use crate::task;
 
 pub(super) const COMMANDS: &[&str] =
     &["monitor", "wait", "client|list", "memory|usage", "getrange", "scan", "object|freq", "object|idletime"];
