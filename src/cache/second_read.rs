@@ -27,6 +27,7 @@ use crate::database::OpenTransactions;
 use crate::duration::unix_millis;
 use crate::entry::{Id, IdRef, Ids, OnMiss, Stored};
 use crate::mutex::lock;
+use crate::task::joined;
 
 /// How long a second read waits out an outage before it is left to the journal.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -106,9 +107,7 @@ impl SecondReads {
             }
             sent.map(|()| prepared)
         }));
-        write
-            .map(|ended| ended.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic())))
-            .boxed()
+        joined(write).boxed()
     }
 
     async fn follow_up(self: Arc<Self>, Owed { name, record, may_land_later }: Owed) {

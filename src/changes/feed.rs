@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Changes, Origin, Position, Way, log, mysql, polling, postgres};
 use crate::database::{Cause, DatabaseError};
+use crate::task::joined;
 
 /// It reads only a few batches ahead of its consumer. Dropping it closes its connections.
 pub struct Feed {
@@ -34,7 +35,7 @@ impl Feed {
             return Ok(changes);
         }
         let ended = match &mut self.task {
-            Some(task) => task.await.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic())),
+            Some(task) => joined(task).await,
             None => Ok(()),
         };
         self.task = None;

@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 
-use super::driver::{Sink, joined};
+use super::driver::Sink;
 use super::pool::{GRACE, within};
 use super::settings::LONGEST_TIMEOUT;
 use super::{Cause, Database, DatabaseError, Query};
 use crate::entry::Rows;
+use crate::task::joined;
 
 const BLOCKS_AHEAD: usize = 2;
 
@@ -37,7 +38,7 @@ impl Database {
                     match blocks.recv().await {
                         Some(block) => Ok(Some((block, (blocks, task)))),
                         // Only the task's result tells a whole answer from one that was cut short.
-                        None => joined(task.await).map(|()| None),
+                        None => joined(task).await.map(|()| None),
                     }
                 })
             })

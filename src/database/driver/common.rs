@@ -33,18 +33,6 @@ impl Context {
     }
 }
 
-/// The result of a task. A panic in it goes on in the caller, and does not pass for a slow query.
-pub(in crate::database) fn joined<T>(
-    ended: Result<Result<T, Cause>, tokio::task::JoinError>,
-) -> Result<T, Cause> {
-    match ended.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down.
-        Err(Err(_)) => Err(Cause::TimedOut),
-    }
-}
-
 /// The operator wrote the statement, and `sql::literal` every value in it.
 pub(super) fn trusted(sql: impl Into<String>) -> SqlStr {
     AssertSqlSafe(sql.into()).into_sql_str()

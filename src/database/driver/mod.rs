@@ -13,7 +13,7 @@ mod sqlite;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use common::{Context, joined};
+pub(super) use common::Context;
 pub(super) use description::Description;
 pub(super) use sink::Sink;
 

@@ -10,13 +10,14 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::common::{Context, check_statement, joined};
+use super::common::{Context, check_statement};
 use super::description::Conversion;
 use super::{Description, Sink};
 use crate::database::sql::Expression;
 use crate::database::{Cause, Engine};
 use crate::entry::{Kind, Rows};
 use crate::mutex::lock;
+use crate::task::joined;
 
 /// A fraction of a millisecond of the virtual machine's work.
 const STEPS_BETWEEN_CHECKS: i32 = 5000;
@@ -97,7 +98,7 @@ impl Session {
 async fn on_a_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Cause> + Send + 'static,
 ) -> Result<T, Cause> {
-    joined(tokio::task::spawn_blocking(work).await)
+    joined(tokio::task::spawn_blocking(work)).await
 }
 
 fn read_into(connection: &Connection, sql: &str, sink: &mut Sink) -> Result<(), Cause> {

@@ -10,6 +10,7 @@ use super::refresher::{Refresher, Scope};
 use crate::cache::{ById, CacheError, Filled, Outcome};
 use crate::duration::unix_millis;
 use crate::entry::Ids;
+use crate::task::joined;
 
 /// Enough to keep Redis at work while some wait for the database.
 const LANES: usize = 4;
@@ -40,8 +41,7 @@ impl Refresher {
             lanes.spawn(async move { refresher.lane(&scope, until).await });
         }
         while let Some(ended) = lanes.join_next().await {
-            if let Err(error) = ended.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic()))
-            {
+            if let Err(error) = joined(std::future::ready(ended)).await {
                 lanes.shutdown().await;
                 return Err(error);
             }
