@@ -8,7 +8,7 @@ use cacheopsd::internals::filter::{Bitmap, Format};
 use redis::cmd;
 use serde_json::Value;
 
-use crate::application::{CACHES, FILTER, LISTED, Model, PRODUCTS, TIMED_MILLIS, UNCHANGING};
+use crate::application::{CACHES, FILTER, LISTED, Model, PRODUCTS, UNCHANGING};
 use crate::clock;
 use crate::site::{self, HOT, PROSE};
 use crate::support::sql::PASSWORD;
@@ -105,7 +105,6 @@ pub fn check(world: &mut World, were_interrupted: bool) {
     let mut model = world.application.hold();
     (model.is_working, model.inserts) = (false, 0);
     let (stopped, at_work) = (clock::now(), at_work(world));
-    let latest_own_expiry = unix_millis() + TIMED_MILLIS;
     assert!(model.rejected.is_empty(), "promise 2 is broken: the filter rejected {:?}", model.rejected);
     assert!(
         model.vanished.is_empty(),
@@ -141,13 +140,10 @@ pub fn check(world: &mut World, were_interrupted: bool) {
         let front = format!("page:{}", HOT[0]);
         world.servers.owner(&front).get(&front).ok_or(format!("there is no {front}"))?;
         has_first(world, &model, "logical", LISTED)?;
-        // A background scan finds these with no bound on its time, so some may still wait for it.
-        let timed = entries(world, "timed");
-        let is_refreshed = |entry: &Entry| entry.value["expiry"].as_i64() > Some(latest_own_expiry);
-        if !timed.is_empty() && !timed.iter().any(is_refreshed) {
-            return Err("no timed entry is refreshed".into());
-        }
-        none_is_stale(world, &model)
+        let is_expired = |entry: &Entry| entry.value["expiry"].as_i64() < Some(unix_millis());
+        let expired = entries(world, "timed").into_iter().find(is_expired);
+        expired
+            .map_or_else(|| none_is_stale(world, &model), |entry| Err(format!("{} has expired", entry.key)))
     });
     for Entry { key, expires_millis, .. } in entries(world, "timed") {
         let is_kept = expires_millis.is_some_and(|millis| millis.abs_diff(model.deadline * 1000) < 60_000);
