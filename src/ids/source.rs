@@ -1,5 +1,6 @@
 //! One stream of ids for a query, a file, a scan and a remembered ranking.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -162,5 +163,18 @@ async fn pages(
             }
         });
     }
-    Ok(stream::select_all(scans).boxed())
+    if !is_sample {
+        return Ok(stream::select_all(scans).boxed());
+    }
+    // Strictly by turns, or the quickest shard would give most of the sample.
+    let by_turns = stream::unfold(VecDeque::from(scans), async |mut scans| {
+        loop {
+            let mut scan = scans.pop_front()?;
+            if let Some(page) = scan.next().await {
+                scans.push_back(scan);
+                return Some((page, scans));
+            }
+        }
+    });
+    Ok(by_turns.boxed())
 }
