@@ -25,7 +25,7 @@ use crate::store::Store;
 use crate::text::printable;
 
 /// Visitors fill keys too, so a look that is older than this is made again.
-const LOOK_LASTS: Duration = Duration::from_secs(1);
+const PRESENCE_LASTS: Duration = Duration::from_secs(1);
 /// What an entry is taken to weigh until one has been weighed.
 pub(super) const GUESSED_BYTES: u64 = 1024;
 
@@ -192,7 +192,7 @@ impl UrlSession {
                 }
                 let slot = self.application.enter(self.options.rate).await?;
                 wanted.push_front(next);
-                if looked.elapsed() > LOOK_LASTS {
+                if looked.elapsed() > PRESENCE_LASTS {
                     looked = Instant::now();
                     self.look_again(&mut wanted, &mut settled).await?;
                 }

@@ -46,7 +46,7 @@ impl UrlSession {
         loop {
             let was_alone = slot.ticket.is_alone;
             let reply = self.application.ask(slot, &wanted.url).await;
-            let presence = self.look_for(&wanted.key, &reply).await?;
+            let presence = self.await_entry(&wanted.key, &reply).await?;
             if !presence.is_vacant {
                 lock(&self.books).proof.note_filled();
                 lock(&self.application.history).has_filled = true;
@@ -74,7 +74,7 @@ impl UrlSession {
     }
 
     /// Waits up to `settle` for the key, then spreads its TTL and notes its size.
-    async fn look_for(&self, key: &[u8], reply: &Reply) -> Result<Presence, CacheError> {
+    async fn await_entry(&self, key: &[u8], reply: &Reply) -> Result<Presence, CacheError> {
         let (layout, started) = (&self.cache.layout, Instant::now());
         let is_limited = self.room.as_ref().is_some_and(|room| room.is_limited);
         let (share, weighs) = {
