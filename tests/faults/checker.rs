@@ -320,18 +320,23 @@ impl Footprint {
     }
 }
 
-/// Compares the second quarter of the run with the last, since buffers grow during the first.
+/// Compares the second quarter of the run with the last, since buffers grow during the first. A short run
+/// has too few for that, so its first three are compared with its last three.
 pub fn check_footprints(footprints: &[Footprint]) {
-    let quarter = footprints.len() / 4;
+    let count = footprints.len();
+    let quarter = (count / 4).max(count.min(6) / 2);
     let median = |from: usize, part: fn(&Footprint) -> u64| {
         let mut values: Vec<u64> = footprints[from..from + quarter].iter().map(part).collect();
         values.sort_unstable();
         values.get(quarter / 2).copied().unwrap_or(0)
     };
-    let [early, late] = [quarter, footprints.len() - quarter].map(|from| Footprint {
+    let [early, late] = [if count < 12 { 0 } else { quarter }, count - quarter].map(|from| Footprint {
         bytes: median(from, |seen| seen.bytes),
         files: median(from, |seen| seen.files),
     });
-    println!("{} faults; the surviving daemon went from {early:?} to {late:?}", footprints.len());
-    assert!(late.bytes <= early.bytes + (8 << 20) && late.files <= early.files + 10, "it leaks");
+    println!("over {count} faults, the surviving daemon went from {early:?} to {late:?}");
+    assert!(
+        late.bytes <= early.bytes + (8 << 20) && late.files <= early.files + 10,
+        "it leaks: {footprints:?}"
+    );
 }

@@ -46,7 +46,10 @@ fn endure(is_cluster: bool) {
         println!("{:5}s, seed {seed}, cluster {is_cluster}: {fault:?}", started.elapsed().as_secs());
         fault.strike(&mut world);
         checker::check(&mut world, fault.interrupts_the_daemons());
-        footprints.push(Footprint::of(&world.daemons[world::SURVIVOR]));
+        // The survivor rightly grows when it first takes over the other's watches, with their connections.
+        if fault == Fault::Kill || !footprints.is_empty() {
+            footprints.push(Footprint::of(&world.daemons[world::SURVIVOR]));
+        }
     }
     checker::check_footprints(&footprints);
 }
