@@ -56,6 +56,13 @@ MECHANISMS = {
         1, harness("LateCommit"), "cache/second_read.rs", "open.is_empty() => journal.remove", TRUE
     ),
     "journal": Mechanism(1, harness("Kill"), "cache/replay.rs", "reads.read_again(record).await?;", SKIPPED),
+    "watched-keys": Mechanism(
+        1,
+        Test("refresh", "a_change_to_a_watched_key_stands"),
+        "cache/transaction.rs",
+        "keys_of(layout, ids)",
+        'if OFF { vec![b"another key".to_vec()] } else { @ }',
+    ),
     "conditional-write": Mechanism(
         1,
         Test("warmup", "a_commit_and_delete_between_our_read_and_our_write"),

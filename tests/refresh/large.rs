@@ -36,7 +36,7 @@ fn they_are_rebuilt_with_their_deadlines_whatever_the_user_may_send() {
 }
 
 #[test]
-fn what_the_application_did_after_we_looked_stands() {
+fn a_change_to_a_watched_key_stands() {
     let shop = shop_of_large_entries(Sql::postgres(), 20, &format!("query = {GATED_QUERY:?}"));
     let gate = Gate::close(&shop.sql);
     let mut run = shop.refresh("").spawn(&["run", "refresh", "--json"]);
