@@ -135,5 +135,7 @@ fn a_home_page_is_warmed_and_kept_by_its_url() {
         site.redis.run(&["DEL", "page:home"]);
         wait_until("the page", || site.redis.get("page:home").is_some());
         assert_eq!(site.requests().len(), requests);
+        // A key that goes before the daemon has seen it passes for one that the page never wrote.
+        std::thread::sleep(std::time::Duration::from_secs(1));
     }
 }
