@@ -77,7 +77,9 @@ pub fn run(bench: &Bench) {
         let mut product = || {
             expire(&servers, variation);
             let (sample, report) = variation.pass(&project, "refresh");
-            assert_eq!(report["refreshed"], rows);
+            // A daemon's watch shares the work, and the pass's report lacks the batches that it has under way.
+            let under_way = if variation.is("daemon") { rows / 20 } else { 0 };
+            assert!((rows - under_way..=rows).contains(&report["refreshed"].as_u64().unwrap()), "{report}");
             sample
         };
         let peer: Contender = &mut || {
