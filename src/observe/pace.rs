@@ -10,6 +10,8 @@ const SMALLEST_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 /// About the longest that one page should make another client wait.
 const PAGE_TIME: Duration = Duration::from_millis(4);
+/// Any more was spent waiting for a core or the network, and must not use up the background allowance.
+const LONGEST_FOR_A_KEY: Duration = Duration::from_micros(5);
 const TRAFFIC_CHECK_EVERY: Duration = Duration::from_millis(100);
 /// Other clients' commands a second, above which we take a quarter of the server's time at most.
 const BUSY_ABOVE: f64 = 1000.0;
@@ -106,7 +108,7 @@ impl Pace {
         self.answered = Some(answered);
         let rest = self.after_page(keys, work);
         self.rest_until(answered + rest);
-        work
+        work.min(LONGEST_FOR_A_KEY * keys as u32)
     }
 
     /// The same for work beside the pages, whose time says nothing about the server's health. `commands`
@@ -183,6 +185,7 @@ mod tests {
         let (mut pace, start) = (Pace { round_trip: Some(QUICK), ..Pace::default() }, Instant::now());
         assert_eq!(pace.note_page(1000, start, start + 3 * QUICK), 2 * QUICK);
         assert_eq!(pace.note_page(1000, start + QUICK, start + 5 * QUICK), 2 * QUICK);
+        assert_eq!(pace.note_page(100, start + 5 * QUICK, start + 50 * QUICK), 100 * LONGEST_FOR_A_KEY);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Finding the cache's entries, and reading their expiries into the tracker.
 //!
 //! A survey that somebody is waiting for goes at *full speed*. One that merely repeats an earlier one goes
-//! in the *background*, within the share of Redis's time that all background scans have together.
+//! in the *background*, within the share of Redis's time that all background scans have together, unless Redis has few keys.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,6 +24,8 @@ const LOOKS_IN_FLIGHT: usize = 4;
 pub const LONGEST_IN_A_PASS: Duration = Duration::from_secs(2);
 /// Such a pass still reads the expiries of the entries that are known, if they are this few.
 const MOST_READ_AGAIN: usize = 1000;
+/// A survey of this many keys takes a node about 10 ms, which is not worth a wait behind other scans.
+const FEW_KEYS: u64 = 10_000;
 
 type Pages<'a> = BoxStream<'a, Result<Ids, StoreError>>;
 
@@ -31,6 +33,15 @@ type Pages<'a> = BoxStream<'a, Result<Ids, StoreError>>;
 pub enum Speed {
     Full,
     Background,
+}
+
+/// An empty node gives no count, and neither does one that hides it.
+async fn is_small(store: &Store) -> Result<bool, StoreError> {
+    let mut most = None;
+    for node in store.primaries().await? {
+        most = most.max(node.info("keyspace").await?.part(&format!("db{}", node.database_number()), "keys"));
+    }
+    Ok(most.is_some_and(|keys: u64| keys <= FEW_KEYS))
 }
 
 impl Refresher {
@@ -96,6 +107,7 @@ impl Refresher {
         speed: Speed,
     ) -> Result<(), JobError> {
         let (started_millis, layout, store) = (unix_millis(), &self.cache.layout, &scope.backend.store);
+        let speed = if speed == Speed::Background && is_small(store).await? { Speed::Full } else { speed };
         let (listed, renewed) = match (given, &self.list) {
             (Some(file), _) => {
                 let blocks = Source::File(file).blocks(store, layout, kinds).await?;
