@@ -25,7 +25,7 @@ const WRITES_IN_FLIGHT: u32 = 4;
 const MEASUREMENT_LIFE: Duration = Duration::from_millis(250);
 const FAR_FROM_FULL: u64 = 128 << 20;
 const EVICTION_WINDOW: Duration = Duration::from_secs(3600);
-const SMALLEST_STEP: u64 = 128 << 10;
+const SMALLEST_STEP: u64 = 32 << 10;
 /// What a run still costs a node after its last measurement: the documents that it saves at its end, and
 /// a latency histogram of 24 KiB for each command that the server has not run before.
 const CLOSING_BYTES: u64 = 256 << 10;
