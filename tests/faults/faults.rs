@@ -133,9 +133,13 @@ impl Fault {
                 // With the other one frozen, it is the victim that writes.
                 world.daemons[SURVIVOR].signal(Signal::STOP);
                 // So that it has a large batch to write, however slowly the application invalidates.
-                let mut redis = world.application.hold().redis.another();
+                let (mut redis, newest): (_, Vec<u64>) = {
+                    let model = world.application.hold();
+                    (model.redis.another(), model.rows.keys().rev().take(400).copied().collect())
+                };
                 let _evictions = Load::repeat(A_WHILE, move || {
-                    (600..1000)
+                    newest
+                        .iter()
                         .for_each(|id| _ = redis.attempt::<()>(cmd("DEL").arg(format!("product:{id}"))));
                 });
                 world.wait_for_journal(VICTIM);
