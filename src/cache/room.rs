@@ -107,7 +107,7 @@ impl Space {
             policy.starts_with("allkeys-") || (policy.starts_with("volatile-") && entries_expire);
         let free =
             share(limits.fill_up_to).saturating_sub(info.counted_memory().unwrap_or(most) + CLOSING_BYTES);
-        self.free = less_table_growth(free, info.part(&format!("db{database}"), "keys").unwrap_or(0));
+        self.free = less_table_growth(free, info.key_count(database).unwrap_or(0));
         self.hourly = if can_evict_ours { share(limits.evict_per_hour) } else { 0 };
     }
 }

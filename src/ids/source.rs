@@ -149,9 +149,8 @@ async fn pages(
         scans.push(match (is_sample, unhurried_until) {
             (false, None) => scan().pages(),
             (false, Some(end)) => {
-                let keyspace = node.info("keyspace").await?;
                 // Without the count it cannot be paced to end in time.
-                match keyspace.part(&format!("db{}", node.database_number()), "keys") {
+                match node.key_count().await? {
                     Some(keys) => scan().in_background().done_by(end, keys).pages(),
                     None => scan().pages(),
                 }

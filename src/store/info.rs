@@ -36,6 +36,11 @@ impl Info {
         parts.find(|(found, _)| *found == part)?.1.parse().ok()
     }
 
+    /// `None` for an empty database, and where the server hides it.
+    pub fn key_count(&self, database: i64) -> Option<u64> {
+        self.part(&format!("db{database}"), "keys")
+    }
+
     /// The names that start with this, such as `cmdstat_`.
     pub fn names_from<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
         self.0.keys().map(String::as_str).filter(move |name| name.starts_with(prefix))
@@ -79,7 +84,7 @@ mod tests {
         #[test]
         fn a_field_is_found_among_any_other_lines(noise in "[#:=,a-cé\r\n 0-9]{0,60}", keys: u64) {
             let info = Info::parse(&format!("{noise}\r\ndb0:a=b,keys={keys},c\r\n{noise}"));
-            prop_assert_eq!(info.part("db0", "keys"), Some(keys));
+            prop_assert_eq!(info.key_count(0), Some(keys));
             prop_assert_eq!(info.counted_memory(), None);
         }
     }

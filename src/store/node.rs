@@ -171,6 +171,11 @@ impl Node {
         Ok(parse(&self.info_text(&sections, 1).await?))
     }
 
+    /// As [`Info::key_count`].
+    pub async fn key_count(&self) -> Result<Option<u64>, StoreError> {
+        Ok(self.info("keyspace").await?.key_count(self.database_number()))
+    }
+
     async fn info_text(&self, sections: &[&str], in_each_command: usize) -> Result<String, StoreError> {
         let mut pipeline = redis::pipe();
         sections.chunks(in_each_command).for_each(|sections| _ = pipeline.cmd("INFO").arg(sections));

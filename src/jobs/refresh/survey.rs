@@ -39,9 +39,9 @@ pub enum Speed {
 async fn is_small(store: &Store) -> Result<bool, StoreError> {
     let mut most = None;
     for node in store.primaries().await? {
-        most = most.max(node.info("keyspace").await?.part(&format!("db{}", node.database_number()), "keys"));
+        most = most.max(node.key_count().await?);
     }
-    Ok(most.is_some_and(|keys: u64| keys <= FEW_KEYS))
+    Ok(most.is_some_and(|keys| keys <= FEW_KEYS))
 }
 
 impl Refresher {

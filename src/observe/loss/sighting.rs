@@ -94,7 +94,7 @@ impl Sighting {
             offset: info.get("master_repl_offset").unwrap_or(0),
             former_history: text("master_replid2"),
             former_offset: info.get("second_repl_offset").unwrap_or(-1),
-            keys: info.part(&format!("db{database}"), "keys").unwrap_or(0),
+            keys: info.key_count(database).unwrap_or(0),
             departures: info.get("expired_keys").unwrap_or(0) + info.get("evicted_keys").unwrap_or(0),
         })
     }
