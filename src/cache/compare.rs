@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::evidence::{self, Shown};
-use super::existence::exist;
 use super::judge::{Held, Judgement};
 use super::outcome::{ById, Outcome};
 use super::prepared::{Change, Terms};
@@ -14,6 +13,7 @@ use super::table_session::{Read, TableSession};
 use super::turn::Turn;
 use super::{CacheError, Fetched};
 use crate::entry::{IdRef, Ids, Stored};
+use crate::observe::which_exist;
 
 /// How long a repair waits for the transactions that were open when it began.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -151,7 +151,7 @@ impl TableSession {
         let (entries, fetched) = self.fetcher.both(ids).await?;
         let null_keys: Vec<Vec<u8>> =
             fetched.ids.iter().map_while(|id| self.fetcher.layout().null_key(id)).collect();
-        let null_keys = exist(&self.backend.store, null_keys.iter().map(Vec::as_slice)).await?;
+        let null_keys = which_exist(&self.backend.store, &null_keys).await?;
         Ok(Comparison { entries, null_keys, fetched })
     }
 }

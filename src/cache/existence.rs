@@ -1,15 +1,9 @@
-//! Questions about keys that read no value, and so make no key look hot.
+//! Telling an entry from a null marker by its size, which reads no value and so makes no key look hot.
 
-use crate::observe::which_exist;
 use crate::store::{Batch, Store, StoreError, decode};
 
 /// What Redis needs for a short string, beyond its key and its value.
 const STRING_OVERHEAD: usize = 100;
-
-/// Whether each key is there.
-pub async fn exist(store: &Store, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<bool>, StoreError> {
-    which_exist(store, &Vec::from_iter(keys)).await
-}
 
 /// Whether each key surely holds more than a string of this length. `None` for a key that is absent.
 pub async fn are_longer_than(

@@ -1,6 +1,6 @@
 //! Filling: writing entries from their rows.
 
-use super::existence::{are_longer_than, exist};
+use super::existence::are_longer_than;
 use super::look::keys_of;
 use super::outcome::{Action, Fill, Filled, Outcome};
 use super::prepared::{Change, Terms};
@@ -10,7 +10,7 @@ use super::turn::Turn;
 use super::{CacheError, Found};
 use crate::duration::unix_millis;
 use crate::entry::{Ids, Stored};
-use crate::observe::seem_to_exist;
+use crate::observe::{seem_to_exist, which_exist};
 
 impl TableSession {
     /// Writes entries from their rows. After an error some may have been written; they too get their
@@ -70,7 +70,7 @@ impl TableSession {
             found.chunks(layout.copies()).map(|copies| copies.contains(&false)).collect();
         if layout.settings().null_key.is_some() && lacking.contains(&false) {
             let null_keys: Vec<Vec<u8>> = ids.iter().map_while(|id| layout.null_key(id)).collect();
-            let marked = exist(store, null_keys.iter().map(Vec::as_slice)).await?;
+            let marked = which_exist(store, &null_keys).await?;
             lacking.iter_mut().zip(marked).for_each(|(lacks, is_marked)| *lacks |= is_marked);
         }
         Ok(lacking)

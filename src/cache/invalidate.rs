@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use redis::Cmd;
 
-use super::existence::exist;
 use super::judge::Verdict;
 use super::look::each;
 use super::session::Way;
 use super::{Cache, CacheError, Session, TableSession};
 use crate::entry::{Difference, Format, IdRef, Ids};
+use crate::observe::which_exist;
 use crate::store::{Batch, Script, Store, StoreError};
 
 /// Redis takes well under a millisecond for this many.
@@ -57,7 +57,7 @@ impl Cache {
         let mut seen = foldhash::HashSet::default();
         let ids: Vec<IdRef> = ids.iter().filter(|id| seen.insert(*id)).collect();
         let keys: Vec<Vec<u8>> = ids.iter().flat_map(|id| self.keys(*id)).collect();
-        let found = exist(store, keys.iter().map(Vec::as_slice)).await?;
+        let found = which_exist(store, &keys).await?;
         let each_id = ids.iter().zip(found.chunks((keys.len() / ids.len().max(1)).max(1)));
         Ok(each_id.filter_map(|(id, found)| found.contains(&true).then_some(*id)).collect())
     }

@@ -52,7 +52,7 @@ pub use application::{Application, Gates, Probe};
 pub use backend::Backend;
 pub use compare::Suspects;
 pub use error::CacheError;
-pub use existence::{are_longer_than, exist};
+pub use existence::are_longer_than;
 pub use fetched::{Fetched, Found};
 pub use handle::Cache;
 pub use invalidate::Disagreeing;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::application::presences;
-use super::existence::exist;
 use super::fetcher::{Fetcher, look_at_some};
 use super::look::{expiries_at_the_ends, keys_of};
 use super::outcome::ById;
 use super::presence::{Content, Presence};
 use super::{Cache, CacheError, Found, Table};
 use crate::entry::{Envelope, Id, Ids, Stored};
+use crate::observe::which_exist;
 use crate::store::{Store, StoreError};
 
 /// From this many bytes, two commands for its ends cost less than reading it.
@@ -73,7 +73,7 @@ impl Cache {
 
     /// The ids of which a key is absent. It reads no value, and makes no key look hot.
     pub async fn absent(&self, store: &Store, ids: &Ids) -> Result<Ids, StoreError> {
-        let present = exist(store, keys_of(&self.layout, ids).iter().map(Vec::as_slice)).await?;
+        let present = which_exist(store, &keys_of(&self.layout, ids)).await?;
         let each_id = ids.iter().zip(present.chunks(self.layout.copies()));
         Ok(each_id.filter_map(|(id, copies)| copies.contains(&false).then_some(id)).collect())
     }

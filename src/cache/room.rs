@@ -12,12 +12,12 @@ use futures_util::future::try_join_all;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use super::budget::Budget;
-use super::existence::exist;
 use super::options::{MemoryLimits, SessionOptions};
 use super::outcome::Outcome;
 use super::prepared::{Prepared, Ttl, Value, Write};
 use super::{Backend, CacheError};
 use crate::entry::Stored;
+use crate::observe::which_exist;
 use crate::store::{Info, Topology};
 
 const WRITES_IN_FLIGHT: u32 = 4;
@@ -206,8 +206,8 @@ impl Room {
     }
 
     async fn take_out_present(&self, prepared: &mut Prepared) -> Result<(), CacheError> {
-        let keys = prepared.writes.iter().map(|write| prepared.key(write));
-        let mut found = exist(&self.backend.store, keys).await?.into_iter();
+        let keys = Vec::from_iter(prepared.writes.iter().map(|write| prepared.key(write)));
+        let mut found = which_exist(&self.backend.store, &keys).await?.into_iter();
         prepared.take_out(|_, write| {
             (found.next() == Some(true) && write.change.seen == Stored::Absent).then_some(Outcome::Unchanged)
         });

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::existence::exist;
 use super::fetcher::{Fetcher, take_front};
 use super::options::{EXAMPLES, SessionOptions, Tally};
 use super::outcome::{Action, Outcome};
@@ -22,6 +21,7 @@ use super::{Backend, Cache, CacheError, Fetched, Table, commands, evidence};
 use crate::duration::unix_millis;
 use crate::entry::{IdRef, Ids, Kind, Lifetimes};
 use crate::mutex::lock;
+use crate::observe::which_exist;
 
 /// For [`Fill::Missing`], whose caller keeps more batches under way so that Redis is never idle.
 const READS_IN_FLIGHT: usize = 2;
@@ -190,7 +190,7 @@ impl TableSession {
         let locks: Vec<Vec<u8>> =
             prepared.fetched.ids.iter().map_while(|id| prepared.layout().lock_key(id)).collect();
         if !locks.is_empty() && !prepared.writes.is_empty() {
-            let locked = exist(&self.backend.store, locks.iter().map(Vec::as_slice)).await?;
+            let locked = which_exist(&self.backend.store, &locks).await?;
             let outcome = if prepared.terms.yields { Outcome::Unchanged } else { Outcome::Deferred };
             prepared.take_out(|_, write| locked[write.change.index].then(|| outcome.clone()));
         }

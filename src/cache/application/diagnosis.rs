@@ -5,9 +5,8 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 
 use super::reply::Reply;
-use crate::cache::exist;
 use crate::entry::Id;
-use crate::observe::Scan;
+use crate::observe::{Scan, which_exist};
 use crate::store::{Store, StoreError};
 use crate::text::{glob_literal, printable};
 
@@ -43,7 +42,7 @@ async fn other_key(store: &Store, ids: &[Id]) -> Result<Option<String>, StoreErr
         let candidates: Vec<_> = foreign.flat_map(|key| around(key, rarest)).collect();
         for (before, after) in candidates {
             let keys: Vec<Vec<u8>> = texts.iter().map(|text| [before, text, after].concat()).collect();
-            if !exist(store, keys.iter().map(Vec::as_slice)).await?.contains(&false) {
+            if !which_exist(store, &keys).await?.contains(&false) {
                 return Ok(Some(format!("{}{{id}}{}", printable(before), printable(after))));
             }
             tried += 1;
