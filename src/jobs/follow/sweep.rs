@@ -92,10 +92,7 @@ async fn until_a_sweep_is_owed(pass: &Pass, swept: Swept) {
     loop {
         tokio::time::sleep(BETWEEN_TRIES).await;
         let record: Record = pass.services.state.known(&pass.job).unwrap_or_default();
-        if record
-            .owed
-            .is_some_and(|owed| (swept.started_millis + 1..=unix_millis()).contains(&owed.from_millis))
-        {
+        if record.owed.is_some_and(|owed| !owed.is_paid_by(swept) && owed.from_millis <= unix_millis()) {
             return;
         }
     }
