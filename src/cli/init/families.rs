@@ -112,7 +112,8 @@ fn group_by(keys: &[&str], id: &[Column], has_dashes: bool) -> Vec<Family> {
     for &key in keys {
         let copy =
             key.rsplit_once(':').and_then(|(rest, number)| Some((rest, number.parse::<usize>().ok()?)));
-        let readings = [(key, None)].into_iter().chain(copy.map(|(rest, copy)| (rest, Some(copy + 1))));
+        let readings =
+            [(key, None)].into_iter().chain(copy.map(|(rest, copy)| (rest, Some(copy.saturating_add(1)))));
         for (name, copies) in readings.filter(|(_, copies)| *copies <= Some(MOST_COPIES)) {
             for template in templates(name, id) {
                 let family = families.entry((template.clone(), copies.is_some()));
@@ -161,4 +162,32 @@ fn templates(key: &str, id: &[Column]) -> Vec<String> {
         text.parse::<Template>().is_ok_and(|found| found.parse(key.as_bytes(), &kinds).is_some())
     };
     words.windows(kinds.len()).map(template).filter(fits).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_family_has_a_pattern_that_reads_its_keys(
+            keys in prop::collection::btree_set("(p|é|[0-9]{1,3}|18446744073709551615|[:/|{}*_-]){1,8}", 1..12),
+            kinds in prop::collection::vec(prop::sample::select(vec![Kind::Integer, Kind::Text]), 1..3),
+        ) {
+            let column = |(place, kind): (usize, &Kind)| Column { name: format!("id{place}"), kind: kind.clone() };
+            let id = Vec::from_iter(kinds.iter().enumerate().map(column));
+            for family in group(&keys.into_iter().map(String::into_bytes).collect(), &id, "p") {
+                let template: Template = family.template.parse().unwrap();
+                for key in &family.keys {
+                    let name = family.copies.map_or(key.as_str(), |_| key.rsplit_once(':').unwrap().0);
+                    prop_assert!(template.parse(name.as_bytes(), &kinds).is_some(), "{template} and {key}");
+                }
+            }
+        }
+    }
 }
