@@ -181,6 +181,9 @@ impl<'de> Deserialize<'de> for Digests {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
     use crate::state::Encoded;
 
@@ -225,5 +228,35 @@ mod tests {
         let record: Record = stored.decode().unwrap();
         assert_eq!(record.ids.iter().map(|id| id.to_text()).collect::<Vec<_>>(), ["7", "8"]);
         assert!(record.rows.0 == [Digests::UNKNOWN_ROW; 2] && record.entries.is_none());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_record_is_refused_or_is_one_that_can_be_stored(
+            ids in prop::collection::vec("[0-9a-zé:]{0,9}", 1..9),
+            at: prop::sample::Index,
+            cut in 0..6usize,
+            damage in r#"[A-Za-z0-9+/=",:{}\[\]]{0,4}"#,
+        ) {
+            let mut record = Record::default();
+            for (number, id) in ids.iter().enumerate() {
+                record.ids.push_parts([id]);
+                record.rows.0.push(number as u32);
+            }
+            let mut json = serde_json::to_string(&record).unwrap();
+            let whole: Record = serde_json::from_str(&json).unwrap();
+            prop_assert!(whole.ids.iter().map(|id| id.to_text()).eq(ids) && whole.rows.0 == record.rows.0);
+
+            let at = at.index(json.len());
+            json.replace_range(at..(at + cut).min(json.len()), &damage);
+            if let Ok(read) = serde_json::from_str::<Record>(&json) {
+                prop_assert_eq!(read.ids.iter().count(), read.ids.len());
+                let stored = serde_json::to_string(&read).unwrap();
+                let again: Record = serde_json::from_str(&stored).unwrap();
+                prop_assert!(again.ids.iter().eq(read.ids.iter()) && again.rows.0 == read.rows.0);
+            }
+        }
     }
 }

@@ -271,6 +271,9 @@ fn find(recording: &Recording, presence: &Presence) -> Vec<Option<Finding>> {
 mod tests {
     use std::time::Duration;
 
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     /// Each slice is its commands, each after its client's name, and its true number of misses.
@@ -366,6 +369,32 @@ mod tests {
         for used in last.unwrap().lookups() {
             let truth = f64::from(u8::from(used.key.starts_with(b"filled")));
             assert!((used.miss.unwrap() - truth).abs() < 0.02, "{used:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_commands_and_counts_give_shares_of_misses(
+            slices in prop::collection::vec(
+                (
+                    prop::collection::vec(
+                        "(a|b|lua|us|elsewhere) (GET|MGET|SET|MSET|DEL|EXISTS|HGET|EVALSHA|CLIENT|BITFIELD|XREAD|RENAME|FLUSHALL)\
+                         ( (x|y|z|0|2|-1|99999999999999999999|18446744073709551615|SETNAME|STREAMS|NX|\\\\)){0,5}",
+                        0..12,
+                    ),
+                    0..20u64,
+                ),
+                1..5,
+            ),
+        ) {
+            let mut outcomes = Outcomes::default();
+            for absent in [&["x"][..], &["y", "z"], &[]] {
+                for miss in burst(&mut outcomes, &slices, absent).uses.iter().filter_map(|used| used.miss) {
+                    prop_assert!((0.0..=1.0).contains(&miss), "{miss}");
+                }
+            }
         }
     }
 }
