@@ -56,6 +56,17 @@ pub fn glob_literal(bytes: &[u8]) -> Vec<u8> {
     pattern
 }
 
+/// What every name that matches this pattern begins with.
+pub fn literal_start_of_glob(pattern: &[u8]) -> Vec<u8> {
+    let mut bytes = pattern.iter().copied();
+    let next = || match bytes.next()? {
+        b'*' | b'?' | b'[' => None,
+        b'\\' => bytes.next(),
+        byte => Some(byte),
+    };
+    std::iter::from_fn(next).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -75,5 +86,11 @@ mod tests {
     #[test]
     fn glob_characters_are_escaped() {
         assert_eq!(glob_literal(b"a*[b]?\\"), b"a\\*\\[b\\]\\?\\\\");
+    }
+
+    #[test]
+    fn a_pattern_begins_with_what_was_escaped() {
+        let pattern = [glob_literal(b"a*[b]?\\"), b"*:c".to_vec()].concat();
+        assert_eq!(literal_start_of_glob(&pattern), b"a*[b]?\\");
     }
 }

@@ -52,7 +52,7 @@ impl Ranker {
                 ids.extend(last.iter().flat_map(|last| last.ids.iter().take(most)));
             }
             Source::OneEntry => ids.push_parts([""]),
-            Source::File(_) | Source::Scan { .. } => {}
+            Source::File(_) | Source::Scan(..) | Source::Sample { .. } => {}
         }
         ids
     }

@@ -11,7 +11,7 @@ use super::query::IdsQuery;
 use super::remembered::Remembered;
 use crate::database::DatabaseError;
 use crate::entry::{EntryError, Id, IdRef, Ids, Kind, Layout, Rows};
-use crate::observe::{Names, Scan};
+use crate::observe::{Pages, Scan, SharedScans, Urgency};
 use crate::store::{Store, StoreError};
 
 const IDS_IN_A_BLOCK: usize = 4096;
@@ -25,15 +25,12 @@ pub enum Source {
     Remembered(Remembered),
     /// The empty id, which is the only one of a key with no placeholder.
     OneEntry,
-    /// The ids in the cache's keys, on every primary. One can come more than once.
-    Scan {
-        /// Begin at a random place, because the reader will stop early. SCAN's order is that of a
-        /// hash, so any stretch of it is a fair sample.
-        is_sample: bool,
-        /// Also the ids of null markers that have keys of their own.
-        with_null_keys: bool,
-        /// Nobody waits for it, so it keeps to the background. A sample ends at this time with what it has
-        /// found. Any other scan takes as much more of the server as it needs to end by then.
+    /// The ids in the cache's keys and its null markers' keys, on every primary. One can come more than once.
+    Scan(SharedScans, Urgency),
+    /// The same from a random place, for a reader that will stop early. SCAN's order is that of a hash, so any
+    /// stretch of it is a fair sample.
+    Sample {
+        /// Nobody waits for it, so it keeps to the background, and ends at this time with what it has found.
         unhurried_until: Option<Instant>,
     },
 }
@@ -77,24 +74,11 @@ impl Source {
                 }
                 Ok(in_blocks(ids))
             }
-            &Self::Scan { is_sample, with_null_keys, unhurried_until } => {
-                let scan = async |glob, parse: fn(&Layout, &[u8], &[Kind]) -> Option<Id>| {
-                    let (layout, kinds) = (layout.clone(), kinds.to_vec());
-                    let block = move |keys: Names| {
-                        let mut block = Block::default();
-                        let ids = keys.iter().filter_map(|key| parse(&layout, key, &kinds));
-                        ids.for_each(|id| block.ids.push(id.as_ref()));
-                        block
-                    };
-                    Ok::<_, StoreError>(
-                        pages(store, glob, is_sample, unhurried_until).await?.map_ok(block).boxed(),
-                    )
-                };
-                let mut scans = vec![scan(layout.glob(), Layout::parse_key).await?];
-                if let Some(glob) = layout.null_glob().filter(|_| with_null_keys) {
-                    scans.push(scan(glob, Layout::parse_null_key).await?);
-                }
-                Ok(stream::select_all(scans).err_into().boxed())
+            Self::Scan(scans, urgency) => {
+                of_keys(layout, kinds, |glob| scans.of_primaries(store, glob, *urgency)).await
+            }
+            Self::Sample { unhurried_until } => {
+                of_keys(layout, kinds, |glob| sample(store, glob, *unhurried_until)).await
             }
         }
     }
@@ -134,36 +118,40 @@ fn of_query(query: &IdsQuery, arity: usize) -> Blocks {
     query.scan().map(move |rows| block_of(rows?)).boxed()
 }
 
-async fn pages(
-    store: &Store,
-    glob: Vec<u8>,
-    is_sample: bool,
-    unhurried_until: Option<Instant>,
-) -> Result<BoxStream<'static, Result<Names, StoreError>>, StoreError> {
+async fn of_keys<F: Future<Output = Result<Pages, StoreError>>>(
+    layout: &Layout,
+    kinds: &[Kind],
+    scan: impl Fn(Vec<u8>) -> F,
+) -> Result<Blocks, IdsError> {
+    let blocks = |pages: Pages, parse: fn(&Layout, &[u8], &[Kind]) -> Option<Id>| {
+        let (layout, kinds) = (layout.clone(), kinds.to_vec());
+        pages.map_ok(move |keys| {
+            let mut block = Block::default();
+            let ids = keys.iter().filter_map(|key| parse(&layout, key, &kinds));
+            ids.for_each(|id| block.ids.push(id.as_ref()));
+            block
+        })
+    };
+    let mut scans = vec![blocks(scan(layout.glob()).await?, Layout::parse_key)];
+    if let Some(glob) = layout.null_glob() {
+        scans.push(blocks(scan(glob).await?, Layout::parse_null_key));
+    }
+    Ok(stream::select_all(scans).err_into().boxed())
+}
+
+async fn sample(store: &Store, glob: Vec<u8>, unhurried_until: Option<Instant>) -> Result<Pages, StoreError> {
     let mut scans = Vec::new();
     for node in store.primaries().await? {
-        let scan = || Scan::of(&node).matching(glob.clone());
+        let from = |start| Scan::of(&node).matching(glob.clone()).starting_at(start).in_pages_of(SAMPLE_PAGE);
         // What lies before the random start follows, in case the rest is too short.
-        let laps =
-            [fastrand::u32(..).into(), 0].map(|start| scan().starting_at(start).in_pages_of(SAMPLE_PAGE));
-        scans.push(match (is_sample, unhurried_until) {
-            (false, None) => scan().pages(),
-            (false, Some(end)) => {
-                // Without the count it cannot be paced to end in time.
-                match node.key_count().await? {
-                    Some(keys) => scan().in_background().done_by(end, keys).pages(),
-                    None => scan().pages(),
-                }
-            }
-            (true, None) => stream::iter(laps.map(Scan::pages)).flatten().boxed(),
-            (true, Some(end)) => {
-                let laps = laps.map(|lap| lap.in_background().pages());
-                stream::iter(laps).flatten().take_until(sleep_until(end)).boxed()
+        let stretches = [fastrand::u32(..).into(), 0].map(from);
+        scans.push(match unhurried_until {
+            None => stream::iter(stretches.map(Scan::pages)).flatten().boxed(),
+            Some(end) => {
+                let stretches = stretches.map(|stretch| stretch.in_background().pages());
+                stream::iter(stretches).flatten().take_until(sleep_until(end)).boxed()
             }
         });
-    }
-    if !is_sample {
-        return Ok(stream::select_all(scans).boxed());
     }
     // Strictly by turns, or the quickest shard would give most of the sample.
     let by_turns = stream::unfold(VecDeque::from(scans), async |mut scans| {

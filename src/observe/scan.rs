@@ -18,6 +18,7 @@ use crate::store::{Failure, Node, Store, StoreError, decode};
 const MOST_TIME_A_KEY: Duration = Duration::from_micros(20);
 
 pub type Names = Vec<Vec<u8>>;
+pub type Pages = BoxStream<'static, Result<Names, StoreError>>;
 
 #[derive(Debug)]
 pub struct Scan {
@@ -70,10 +71,7 @@ impl Scan {
     }
 
     /// One scan of each primary, each set up by `adjust`, with their pages by turns.
-    pub async fn of_primaries(
-        store: &Store,
-        adjust: impl Fn(Self) -> Self,
-    ) -> Result<BoxStream<'static, Result<Names, StoreError>>, StoreError> {
+    pub async fn of_primaries(store: &Store, adjust: impl Fn(Self) -> Self) -> Result<Pages, StoreError> {
         let primaries = store.primaries().await?;
         Ok(stream::select_all(primaries.iter().map(|node| adjust(Self::of(node)).pages())).boxed())
     }
@@ -123,6 +121,11 @@ impl Scan {
         self.cursor
     }
 
+    /// How many keys the server has been asked to look at.
+    pub fn keys_done(&self) -> u64 {
+        self.keys_done
+    }
+
     pub fn is_over(&self) -> bool {
         self.cursor.is_none() || self.keys_done >= self.most_keys
     }
@@ -140,7 +143,7 @@ impl Scan {
         Ok(Some(names))
     }
 
-    pub fn pages(self) -> BoxStream<'static, Result<Names, StoreError>> {
+    pub fn pages(self) -> Pages {
         stream::try_unfold(self, async |mut scan| Ok(scan.next_page().await?.map(|page| (page, scan))))
             .boxed()
     }

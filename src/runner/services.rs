@@ -9,7 +9,7 @@ use super::{Board, Loss, Polls};
 use crate::cache::{Backend, Cache};
 use crate::database::Database;
 use crate::mutex::lock;
-use crate::observe::Observer;
+use crate::observe::{Observer, SharedScans};
 use crate::state::{Document, State, StateError};
 use crate::store::Store;
 
@@ -21,6 +21,7 @@ pub struct Services {
     pub state: State,
     pub observer: Observer,
     pub polls: Polls,
+    pub scans: SharedScans,
     /// This process, as other hosts see it.
     pub host: Arc<str>,
     /// Work that must finish even if its pass is dropped. The process waits for it before it exits.
@@ -53,6 +54,7 @@ impl Services {
             state,
             observer: Observer::new(store),
             polls: Polls::new(store),
+            scans: SharedScans::default(),
             host: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()).into(),
             cleanup: TaskTracker::new(),
             inventory: Arc::default(),

@@ -9,6 +9,7 @@ mod hosts;
 mod idle;
 mod panics;
 mod reloading;
+mod scans;
 mod seeing;
 mod state;
 mod supervision;

@@ -14,6 +14,7 @@ use crate::duration::unix_millis;
 use crate::entry::Ids;
 use crate::format::count;
 use crate::ids::Source;
+use crate::observe::Urgency;
 use crate::runner::{Ended, JobError, Pass};
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
@@ -112,10 +113,8 @@ impl Sweeper<'_> {
             session.recover().await?;
             self.mender.kept.renew_lists(job, services).await;
         }
-        let source = options
-            .ids
-            .clone()
-            .map_or(Source::Scan { is_sample: false, with_null_keys: true, unhurried_until }, Source::File);
+        let scan = Source::Scan(services.scans.clone(), unhurried_until.map_or(Urgency::Now, Urgency::By));
+        let source = options.ids.clone().map_or(scan, Source::File);
         let mut blocks = source.blocks(&services.store, &job.cache.layout, session.id_kinds()).await?;
         let most = options.limit.unwrap_or(u64::MAX);
         while self.sweep.checked < most

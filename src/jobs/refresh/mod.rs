@@ -162,6 +162,7 @@ async fn run(refresher: &Arc<Refresher>, pass: &Pass) -> Result<Ended, JobError>
     let options = &pass.options;
     let scope = Scope {
         backend: pass.services.backend(),
+        scans: pass.services.scans.clone(),
         dry_run: options.dry_run,
         allowance: Arc::new(options.limit.unwrap_or(u64::MAX).into()),
         progress: pass.progress.clone(),

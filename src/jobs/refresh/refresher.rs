@@ -12,6 +12,7 @@ use crate::cache::{Backend, Cache, CacheError, Session, SessionOptions};
 use crate::duration::unix_millis;
 use crate::format::count;
 use crate::mutex::lock;
+use crate::observe::SharedScans;
 use crate::runner::Progress;
 
 /// A new session asks again whether the database is a primary, and what its columns are.
@@ -21,6 +22,7 @@ const SESSION_LIFE: Duration = Duration::from_secs(300);
 #[derive(Clone)]
 pub struct Scope {
     pub backend: Backend,
+    pub scans: SharedScans,
     pub dry_run: bool,
     /// How many more due ids it may take.
     pub allowance: Arc<AtomicU64>,

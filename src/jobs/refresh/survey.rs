@@ -14,7 +14,7 @@ use crate::cache::{ById, Presence};
 use crate::duration::unix_millis;
 use crate::entry::{Id, Ids, Kind};
 use crate::ids::{IdsFile, Source};
-use crate::observe::{Names, Scan};
+use crate::observe::{Names, Scan, Urgency};
 use crate::runner::{JobError, Options};
 use crate::store::{Store, StoreError};
 use crate::task::spawn;
@@ -27,7 +27,7 @@ const MOST_READ_AGAIN: usize = 1000;
 /// A survey of this many keys takes a node about 10 ms, which is not worth a wait behind other scans.
 const FEW_KEYS: u64 = 10_000;
 
-type Pages<'a> = BoxStream<'a, Result<Ids, StoreError>>;
+type IdPages<'a> = BoxStream<'a, Result<Ids, StoreError>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Speed {
@@ -122,7 +122,7 @@ impl Refresher {
         self.ledger().listed = listed.is_some();
         let pages = match &listed {
             Some(listed) => stream::iter(listed.pages.iter().cloned().map(Ok)).boxed(),
-            None => self.scan(store, kinds, speed).await?,
+            None => self.scan(scope, kinds, speed).await?,
         };
         let (started, mut unreadable, mut untracked) = (Instant::now(), 0, 0);
         self.tracker().begin_survey();
@@ -144,15 +144,12 @@ impl Refresher {
 
     async fn scan<'a>(
         &'a self,
-        store: &Store,
+        scope: &Scope,
         kinds: &'a [Kind],
         speed: Speed,
-    ) -> Result<Pages<'a>, StoreError> {
+    ) -> Result<IdPages<'a>, StoreError> {
         let layout = &self.cache.layout;
-        let adjust = |scan: Scan| match speed {
-            Speed::Full => scan.matching(layout.glob()),
-            Speed::Background => scan.matching(layout.glob()).in_background(),
-        };
+        let urgency = if speed == Speed::Full { Urgency::Now } else { Urgency::Background };
         let ids_of = move |keys: Names| {
             let ids: Vec<Id> = keys.iter().filter_map(|key| layout.parse_key(key, kinds)).collect();
             // SCAN meets an id once for each copy.
@@ -162,13 +159,18 @@ impl Refresher {
                 .filter(|&id| layout.copies() == 1 || !tracker.is_surveyed(id))
                 .collect()
         };
-        Ok(Scan::of_primaries(store, adjust).await?.map_ok(ids_of).boxed())
+        Ok(scope
+            .scans
+            .of_primaries(&scope.backend.store, layout.glob(), urgency)
+            .await?
+            .map_ok(ids_of)
+            .boxed())
     }
 
     async fn look_at<'a>(
         &'a self,
         store: &'a Store,
-        pages: Pages<'a>,
+        pages: IdPages<'a>,
         speed: Speed,
     ) -> Result<BoxStream<'a, Result<ById<Presence>, StoreError>>, StoreError> {
         let pages = pages.try_filter(|ids| std::future::ready(!ids.is_empty())).boxed();

@@ -51,8 +51,13 @@ struct Watcher<'a> {
 
 pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobError> {
     let allowance = Arc::new(u64::MAX.into());
-    let scope =
-        Scope { backend: watch.services.backend(), dry_run: false, allowance, progress: Default::default() };
+    let scope = Scope {
+        backend: watch.services.backend(),
+        scans: watch.services.scans.clone(),
+        dry_run: false,
+        allowance,
+        progress: Default::default(),
+    };
     let watcher =
         Watcher { refresher, watch, scope, troubles: Mutex::default(), followed_millis: Mutex::default() };
     let duties = join5(

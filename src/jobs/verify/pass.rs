@@ -11,6 +11,7 @@ use crate::entry::Ids;
 use crate::format::count;
 use crate::ids::{Block, Source};
 use crate::mutex::lock;
+use crate::observe::Urgency;
 use crate::runner::{Ended, JobError, Pass};
 
 const BATCHES_IN_FLIGHT: usize = 2;
@@ -91,10 +92,10 @@ impl Verifier<'_> {
         let Pass { options, services, progress, .. } = self.pass;
         let wanted = options.limit.or(self.job.sample.filter(|_| options.ids.is_none()));
         progress.set_total(wanted.unwrap_or(0));
-        let scan = Source::Scan {
-            is_sample: wanted.is_some(),
-            with_null_keys: true,
-            unhurried_until: self.pass.unhurried_until,
+        let unhurried_until = self.pass.unhurried_until;
+        let scan = match wanted {
+            Some(_) => Source::Sample { unhurried_until },
+            None => Source::Scan(services.scans.clone(), unhurried_until.map_or(Urgency::Now, Urgency::By)),
         };
         let source = options.ids.clone().map_or(scan, Source::File);
         let blocks = source.blocks(&services.store, &self.job.cache.layout, self.session.id_kinds()).await?;
