@@ -1,9 +1,14 @@
 //! What a pass or a watch is handed, and what it hands back.
 
+use std::sync::Mutex;
+use std::time::Instant;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{Details, Identity, JobError, Outcome, Progress, Report, Services, Top};
+use crate::duration::unix_millis;
 use crate::ids::IdsFile;
+use crate::mutex::lock;
 
 /// How one pass differs from a scheduled one. A job ignores what makes no sense for it.
 #[derive(Debug, Clone, Default)]
@@ -44,9 +49,27 @@ pub struct Pass {
     pub(super) named: Identity,
     /// The last loss of the cache that was known when the pass began.
     pub(super) loss_seen: i64,
+    pub(super) start: Mutex<Start>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub millis: i64,
+    pub instant: Instant,
+}
+
+impl Start {
+    pub fn now() -> Self {
+        Self { millis: unix_millis(), instant: Instant::now() }
+    }
 }
 
 impl Pass {
+    /// Says that the work begins afresh, so that this pass answers all that has asked for one until now.
+    pub fn start_over(&self) {
+        *lock(&self.start) = Start::now();
+    }
+
     /// What the job's watch last posted, on any host.
     pub fn watch_report(&self) -> Option<Report> {
         self.services.board().watch(&self.named)

@@ -1,18 +1,20 @@
 //! One pass or watch under supervision: its lease, time limit, panics and place on the board.
 
 use std::panic::AssertUnwindSafe;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::pass::Start;
 use super::{
     Ended, JobError, LEASE_LIFE, Lease, NamedJob, Options, Outcome, Pass, Posting, Progress, Report,
     Services, Watch, WatchLeases,
 };
 use crate::backoff::Backoff;
 use crate::duration::{Period, unix_millis};
+use crate::mutex::lock;
 use crate::store::{Lock, StoreError};
 
 /// How long work may go on after it was told to stop.
@@ -68,6 +70,7 @@ impl Run {
             job: job.id.clone(),
             named: job.identity.clone(),
             loss_seen: 0,
+            start: Start::now().into(),
             services,
             options,
             stop: stop.child_token(),
@@ -118,8 +121,8 @@ impl Run {
             let _ = self.pass.services.state.sync().await;
         }
         self.pass.loss_seen = self.pass.services.last_loss().noticed_millis;
-        let (mut report, started) =
-            (Report::new(&self.job, &self.pass.services.host, Outcome::Failed, None), Instant::now());
+        self.pass.start_over();
+        let mut report = Report::new(&self.job, &self.pass.services.host, Outcome::Failed, None);
         let retry;
         (report.message, retry) = match &self.lease {
             Err(error) => (Some(error.to_string()), Some(LEASE_RETRY)),
@@ -133,8 +136,10 @@ impl Run {
                 }
             },
         };
-        (report.seconds, report.dry_run) =
-            (started.elapsed().as_micros() as f64 / 1e6, self.pass.options.dry_run);
+        let start = *lock(&self.pass.start);
+        (report.started_millis, report.seconds) =
+            (start.millis, start.instant.elapsed().as_micros() as f64 / 1e6);
+        report.dry_run = self.pass.options.dry_run;
 
         // Only a whole pass stands in for a scheduled one.
         let Pass { services, options, named: job, loss_seen, .. } = &self.pass;

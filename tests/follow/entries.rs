@@ -241,4 +241,12 @@ fn among_many_keys_a_gap_is_swept_at_once_while_a_scheduled_sample_takes_its_tim
     let status = shop.project.run(&["status", "--json"]).json();
     let verify = status["jobs"].as_array().unwrap().iter().find(|job| job["job"] == "verify").unwrap();
     assert!(verify["last"].is_null(), "{verify}");
+
+    // The sweep that covered the gap is the pass that the gap asked for, so no slow one follows it.
+    wait_until("no sweep to be due", || {
+        let status = shop.project.run(&["status", "--json"]).json();
+        let follow = status["jobs"].as_array().unwrap().iter().find(|job| job["job"] == "follow").unwrap();
+        let next: jiff::Timestamp = follow["next_run"].as_str().unwrap().parse().unwrap();
+        next.duration_since(jiff::Timestamp::now()).as_secs() > 600
+    });
 }

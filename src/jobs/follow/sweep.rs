@@ -55,6 +55,7 @@ pub(super) async fn run(job: &Follow, pass: &Pass) -> Result<Ended, JobError> {
     };
     let shortfall = sweeper.mender.finish().await;
     if is_overtaken {
+        pass.start_over();
         return Box::pin(run(job, pass)).await;
     }
 
