@@ -54,11 +54,12 @@ impl Server {
 
 async fn keep_inquiring(view: Arc<View>) {
     loop {
-        let (services, lineup, is_visited) = {
+        let (services, lineup, running, is_visited) = {
             let facts = view.facts();
-            (facts.services.clone(), facts.roster.lineup(), facts.inquiry.is_visited())
+            let running = Vec::from_iter(facts.running.keys().cloned());
+            (facts.services.clone(), facts.roster.lineup(), running, facts.inquiry.is_visited())
         };
-        let seen = Inquiry::next(&services, &lineup.jobs, is_visited).await;
+        let seen = Inquiry::next(&services, &lineup.jobs, &running, is_visited).await;
         view.facts().inquiry.update(seen);
     }
 }

@@ -18,6 +18,8 @@ use crate::runner::{JobStatus, LEASE_LIFE, Lease, NamedJob, Progress, Services, 
 use crate::store::{Lock, StoreError};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Dozens of scans in the background can stand still for a long time.
+const TELL_UNCHANGED_EVERY: Duration = Duration::from_secs(10);
 /// While nobody has the page open, only the passes that are due are asked about.
 const VISIT_LASTS: Duration = Duration::from_secs(60);
 
@@ -71,12 +73,15 @@ impl Inquiry {
         self.visited.is_some_and(|visited| visited.elapsed() < VISIT_LASTS)
     }
 
-    /// Waits for the next beat, and asks. What Redis does not answer in time is not known.
-    pub async fn next(services: &Services, jobs: &[NamedJob], is_visited: bool) -> Self {
+    /// Waits for the next beat, and asks. What Redis does not answer in time is not known. `running` names the jobs
+    /// whose passes are this process's own.
+    pub async fn next(services: &Services, jobs: &[NamedJob], running: &[String], is_visited: bool) -> Self {
         sleep(until_beat(INTERVAL)).await;
         let (services, mut seen) = (services.impatient(), Self::default());
         let ask = async {
-            let _ = seen.find_passes(&services, jobs, is_visited).await;
+            let _ = seen
+                .find_passes(&services, jobs.iter().filter(|job| !running.contains(&job.name)), is_visited)
+                .await;
             if is_visited {
                 let _ = seen.find_lacking_keys(&services, jobs).await;
             }
@@ -94,12 +99,12 @@ impl Inquiry {
     async fn find_passes(
         &mut self,
         services: &Services,
-        jobs: &[NamedJob],
+        jobs: impl Iterator<Item = &NamedJob>,
         of_all: bool,
     ) -> Result<(), StoreError> {
         let (store, now) = (&services.store, unix_millis());
         let is_due = |status: &JobStatus| !status.paused && status.due_millis.is_some_and(|due| due <= now);
-        let leased = jobs.iter().filter(|job| job.job.lease() != Lease::None);
+        let leased = jobs.filter(|job| job.job.lease() != Lease::None);
         let statuses: Vec<JobStatus> = leased
             .map(|job| JobStatus::of(job, services))
             .filter(|status| of_all || is_due(status))
@@ -146,11 +151,19 @@ impl Running {
             return std::future::pending().await;
         }
         let (store, key) = (services.impatient().store, progress_key(services, job));
+        let mut last: Option<(Instant, String)> = None;
         loop {
             sleep(INTERVAL).await;
             let told = serde_json::json!(PassUnderWay::of(self, &services.host)).to_string();
-            let set = cmd("SET").arg(&key).arg(told).arg("EX").arg(LEASE_LIFE.as_secs()).take();
-            let _ = store.run::<()>(&key, set).await;
+            if last
+                .as_ref()
+                .is_some_and(|(when, last)| *last == told && when.elapsed() < TELL_UNCHANGED_EVERY)
+            {
+                continue;
+            }
+            let set =
+                cmd("SET").arg(&key).arg(&told).arg("EX").arg(2 * TELL_UNCHANGED_EVERY.as_secs()).take();
+            last = store.run::<()>(&key, set).await.ok().map(|()| (Instant::now(), told));
         }
     }
 }
