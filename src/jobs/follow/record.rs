@@ -38,12 +38,6 @@ pub(super) struct Owed {
     pub from_millis: i64,
 }
 
-impl Owed {
-    pub fn is_paid_by(self, swept: Swept) -> bool {
-        swept.started_millis >= self.from_millis
-    }
-}
-
 impl Document for Record {
     const NAME: &'static str = "following";
     const VERSION: u32 = 1;
@@ -77,7 +71,7 @@ impl Record {
     /// Takes note of the last sweep, and returns the time of a pass to call for. A call that is still
     /// open is never put off, or a run of gaps would put it off for ever.
     pub fn plan_sweep(&mut self, swept: Swept, now_millis: i64) -> Option<i64> {
-        self.owed.take_if(|owed| owed.is_paid_by(swept));
+        self.owed.take_if(|owed| swept.started_millis >= owed.from_millis);
         let owed = self.owed.as_mut()?;
         owed.since_millis = owed.since_millis.max(swept.started_millis);
         if swept.started_millis >= self.called.at_millis {

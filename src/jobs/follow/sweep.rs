@@ -93,8 +93,9 @@ pub(super) async fn run(job: &Follow, pass: &Pass) -> Result<Ended, JobError> {
 async fn until_a_sweep_is_owed(pass: &Pass, swept: Swept) {
     loop {
         tokio::time::sleep(BETWEEN_TRIES).await;
-        let record: Record = pass.services.state.known(&pass.job).unwrap_or_default();
-        if record.owed.is_some_and(|owed| !owed.is_paid_by(swept) && owed.from_millis <= unix_millis()) {
+        let (mut record, now) =
+            (pass.services.state.known::<Record>(&pass.job).unwrap_or_default(), unix_millis());
+        if record.plan_sweep(swept, now).is_some_and(|called| called <= now) {
             return;
         }
     }
