@@ -2,7 +2,7 @@
 
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value as Reply};
 
-use super::prepared::{Prepared, Ttl, Value, Write};
+use super::prepared::{Prepared, Terms, Ttl, Value, Write};
 use super::transaction::{Commit, Transaction};
 use crate::entry::{HashFields, Stored};
 use crate::store::{Batch, Failure, Script, Store, StoreError, decode};
@@ -95,14 +95,16 @@ pub(super) struct Sent {
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     SetIfAbsent,
+    SetIfEqual,
     Swap,
     SwapInPlace,
 }
 
 impl Write {
-    fn form(&self) -> Form {
+    fn form(&self, terms: &Terms) -> Form {
         match (&self.change.seen, &self.value) {
             (Stored::Absent, Value::Text(_)) => Form::SetIfAbsent,
+            (Stored::Text(_), Value::Text(_)) if terms.has_set_if_equal => Form::SetIfEqual,
             (Stored::Text(_), Value::Text(_)) if self.ttl == Ttl::Kept => Form::SwapInPlace,
             _ => Form::Swap,
         }
@@ -119,6 +121,17 @@ pub(super) async fn has_msetex(store: &Store) -> Result<bool, StoreError> {
     }
 }
 
+/// Whether every primary has `SET IFEQ`, as Redis does from 8.4 and Valkey from 8.1.
+pub(super) async fn has_set_if_equal(store: &Store) -> Result<bool, StoreError> {
+    let mut probes = Batch::default();
+    for shard in store.topology().await?.shards() {
+        // The key never exists, so a server that understands writes nothing.
+        let key = store.own_key_in_slot("probe", *shard.slots[0].start());
+        probes.push(&key, redis::cmd("SET").arg((&key, "", "IFEQ", "-", "PX", 1)).take());
+    }
+    Ok(store.send(probes).await?.values.iter().all(|reply| *reply == Reply::Nil))
+}
+
 pub(super) async fn send(store: &Store, prepared: &mut Prepared) -> Result<Sent, StoreError> {
     let keeps_slots_apart = store.keeps_slots_apart().await?;
     let mut sent = Sent { applied: vec![Ok(false); prepared.writes.len()], uncertain: false };
@@ -129,6 +142,7 @@ pub(super) async fn send(store: &Store, prepared: &mut Prepared) -> Result<Sent,
     let limits = |form| match form {
         _ if keeps_slots_apart => 1,
         Form::SetIfAbsent => prepared.terms.ttl_sharing.clamp(1, MOST_KEYS),
+        Form::SetIfEqual => 1,
         Form::Swap | Form::SwapInPlace => MOST_KEYS,
     };
     let refused = sent.in_groups(store, prepared, &places, limits).await?;
@@ -149,12 +163,7 @@ impl Sent {
                 continue;
             };
             // Before Redis 6.2.5, a watched key could expire unnoticed.
-            sets.cmd("SET").arg(prepared.key(write)).arg(prepared.bytes(value)).arg("XX");
-            match write.ttl {
-                Ttl::None => &mut sets,
-                Ttl::Kept => sets.arg("KEEPTTL"),
-                Ttl::Of(ttl) => sets.arg("PX").arg(ttl.as_millis() as u64),
-            };
+            sets.cmd("SET").arg(prepared.key(write)).arg(prepared.bytes(value)).arg("XX").arg(write.ttl);
             taken.push(place);
         }
         match transaction.commit(sets).await {
@@ -183,9 +192,10 @@ impl Sent {
             let mut bytes = 0;
             let fits = |write: &&&Write| {
                 bytes += work(prepared, write);
-                write.form() == first.form() && bytes <= MOST_BYTES
+                write.form(&prepared.terms) == first.form(&prepared.terms) && bytes <= MOST_BYTES
             };
-            let size = rest.iter().take(most_keys(first.form())).take_while(fits).count().max(1);
+            let size =
+                rest.iter().take(most_keys(first.form(&prepared.terms))).take_while(fits).count().max(1);
             push_command(&mut batch, prepared, &rest[..size]);
             sizes.push(size);
             rest = &rest[size..];
@@ -202,6 +212,8 @@ impl Sent {
                     continue;
                 }
                 Reply::Okay => Ok(true),
+                // The application has put something else in the place of the string that was seen.
+                Reply::ServerError(error) if size == 1 && error.code() == "WRONGTYPE" => Ok(false),
                 reply => decode::<bool>(reply),
             };
             if size > 1 && matches!(applied, Ok(false)) {
@@ -224,9 +236,19 @@ fn work(prepared: &Prepared, write: &Write) -> usize {
 
 fn push_command(batch: &mut Batch, prepared: &Prepared, group: &[&Write]) {
     let first = group[0];
-    if first.form() != Form::SetIfAbsent {
+    let form = first.form(&prepared.terms);
+    if let (Form::SetIfEqual, Stored::Text(seen), Value::Text(value)) =
+        (form, &first.change.seen, &first.value)
+    {
+        let (key, value) = (prepared.key(first), prepared.bytes(value));
+        let mut command = Cmd::with_capacity(7, key.len() + value.len() + seen.len() + 32);
+        [b"SET", key, value, b"IFEQ", seen].into_iter().for_each(|argument| command.write_arg(argument));
+        command.arg(first.ttl);
+        return batch.push(key, command);
+    }
+    if form != Form::SetIfAbsent {
         let keys: Vec<&[u8]> = group.iter().map(|write| prepared.key(write)).collect();
-        let script = if first.form() == Form::Swap { &SWAP } else { &SWAP_IN_PLACE };
+        let script = if form == Form::Swap { &SWAP } else { &SWAP_IN_PLACE };
         return batch.push_script(script, &keys, SwapArguments(prepared, group));
     }
     let bytes: usize = group.iter().map(|write| prepared.key(write).len() + prepared.size(write)).sum();
@@ -243,10 +265,19 @@ fn push_command(batch: &mut Batch, prepared: &Prepared, group: &[&Write]) {
         }
     }
     command.arg("NX");
-    if let Ttl::Of(ttl) = first.ttl {
-        command.arg("PX").arg(ttl.as_millis() as u64);
-    }
+    command.arg(first.ttl);
     batch.push(prepared.key(first), command);
+}
+
+/// As the last arguments of SET.
+impl ToRedisArgs for Ttl {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        match self {
+            Self::None => {}
+            Self::Kept => out.write_arg(b"KEEPTTL"),
+            Self::Of(ttl) => ("PX", ttl.as_millis() as u64).write_redis_args(out),
+        }
+    }
 }
 
 struct SwapArguments<'a>(&'a Prepared, &'a [&'a Write]);
@@ -267,7 +298,7 @@ impl ToRedisArgs for SwapArguments<'_> {
         };
         for write in self.1 {
             if let (Form::SwapInPlace, Stored::Text(seen), Value::Text(value)) =
-                (write.form(), &write.change.seen, &write.value)
+                (write.form(&self.0.terms), &write.change.seen, &write.value)
             {
                 let (new, data) = (self.0.bytes(value), seen.len().saturating_sub(EXPIRY_BYTES));
                 let is_renewal = has_envelope && new.len() == seen.len() && new[..data] == seen[..data];

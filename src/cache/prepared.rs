@@ -34,6 +34,8 @@ pub(super) struct Terms {
     pub yields: bool,
     /// How many new keys may share one TTL, which lets some servers take them in one command.
     pub ttl_sharing: usize,
+    /// The servers can compare a string before they replace it, without a script.
+    pub has_set_if_equal: bool,
 }
 
 pub(super) enum Value {

@@ -19,7 +19,7 @@ use super::transaction::{Transaction, Transactions};
 use super::turn::{Turn, Turns};
 use super::{Backend, Cache, CacheError, Fetched, Table, commands, evidence};
 use crate::duration::unix_millis;
-use crate::entry::{IdRef, Ids, Kind, Lifetimes};
+use crate::entry::{IdRef, Ids, Kind, Lifetimes, Stored};
 use crate::mutex::lock;
 use crate::observe::which_exist;
 
@@ -38,6 +38,7 @@ pub struct TableSession {
     lifetimes: Mutex<Lifetimes>,
     written: Mutex<Tally>,
     has_msetex: OnceCell<bool>,
+    has_set_if_equal: OnceCell<bool>,
     pub(super) evidence_checked: OnceCell<()>,
     pub(super) reads: Semaphore,
     pub(super) transactions: Arc<Transactions>,
@@ -71,6 +72,7 @@ impl TableSession {
             lifetimes: Mutex::new(cache.layout.lifetimes(fastrand::u64(..))),
             written: Mutex::default(),
             has_msetex: OnceCell::new(),
+            has_set_if_equal: OnceCell::new(),
             evidence_checked: OnceCell::new(),
             reads: Semaphore::new(READS_IN_FLIGHT),
             transactions: Arc::default(),
@@ -162,6 +164,10 @@ impl TableSession {
         }
         if !changes.is_empty() {
             terms.key_ttl = self.key_ttl(&fetched.ids).await?;
+        }
+        if !self.dry_run && changes.iter().any(|change| matches!(change.seen, Stored::Text(_))) {
+            let probe = || commands::has_set_if_equal(&self.backend.store);
+            terms.has_set_if_equal = *self.has_set_if_equal.get_or_try_init(probe).await?;
         }
         let mut lifetimes = {
             let mut spread = lock(&self.lifetimes);

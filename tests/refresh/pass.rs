@@ -70,6 +70,20 @@ fn any_spelling_of_an_expiry_is_read_and_all_else_is_left_alone() {
 }
 
 #[test]
+fn a_key_that_changed_its_type_after_we_looked_is_a_conflict() {
+    let shop = Shop::new(Sql::postgres(), 20, &format!("{ENVELOPE}\nquery = {GATED_QUERY:?}"));
+    shop.fill(1..=20, expired);
+    let gate = Gate::close(&shop.sql);
+    let mut run = shop.refresh("").spawn(&["run", "refresh", "--json"]);
+    gate.wait_for_a_query();
+    shop.redis.run(&["DEL", "p:1"]);
+    shop.redis.run(&["RPUSH", "p:1", "theirs"]);
+    gate.open();
+    assert_fields(&run.wait().success().json(), json!({ "refreshed": 19, "conflicts": 1 }));
+    assert_eq!(shop.redis.query::<Vec<String>>(&["LRANGE", "p:1", "0", "-1"]), ["theirs"]);
+}
+
+#[test]
 fn what_the_application_did_after_we_looked_stands() {
     let shop = Shop::new(Sql::postgres(), 4, &format!("{ENVELOPE}\nquery = {GATED_QUERY:?}"));
     shop.fill(1..=4, |_| 1000);
@@ -262,6 +276,8 @@ fn an_unchanged_row_has_only_its_expiry_written_unless_the_user_may_not() {
             assert_eq!(shop.redis.get(&key).unwrap(), envelope(id, &format!("Product {id}"), expiry));
             assert!(expiry > unix_millis() && (1..=500).contains(&shop.redis.query::<i64>(&["TTL", &key])));
         }
-        assert!(denied != "-keys" || shop.calls("setrange") >= 2);
+        // A server that compares by itself is sent the whole value, which costs it less than a script.
+        let compares = shop.redis.try_query::<()>(&["SET", "absent", "", "IFEQ", "-"]).is_ok();
+        assert!(denied != "-keys" || (shop.calls("setrange") >= 2) != compares);
     }
 }
