@@ -73,6 +73,11 @@ impl Pace {
         self.rest == 0.0 && !self.busy && !self.is_check_due()
     }
 
+    /// The quickest of a few answers is about right. One alone may have been slow, and would make work look short.
+    pub fn knows_round_trip(&self) -> bool {
+        self.round_trip.is_some() && self.pages_done >= SETTLING_PAGES
+    }
+
     fn is_check_due(&self) -> bool {
         self.checked.is_none_or(|checked| checked.elapsed() >= TRAFFIC_CHECK_EVERY)
     }

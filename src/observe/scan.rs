@@ -203,7 +203,9 @@ impl Scan {
             // Other scans may have used up the allowance.
             self.charge(Duration::ZERO);
         }
-        if self.pages_under_way == 0 {
+        // The allowance is far less than a busy server would be asked for, so only the distance needs measuring.
+        let is_within_allowance = self.is_in_background && self.deadline.is_none();
+        if self.pages_under_way == 0 && !(is_within_allowance && self.pace.knows_round_trip()) {
             self.pace.check_traffic(&self.node).await;
         }
         self.pace.rest().await;
