@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::refresher::{Refresher, Scope};
 use super::report::RefreshReport;
 use super::requests;
-use super::survey::Speed;
+use super::survey::{LONGEST_IN_A_PASS, Speed};
 use crate::backoff::Backoff;
 use crate::cache::keys_of;
 use crate::duration::unix_millis;
@@ -61,7 +61,10 @@ pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobErr
     let watcher =
         Watcher { refresher, watch, scope, troubles: Mutex::default(), followed_millis: Mutex::default() };
     let duties = join5(
-        watcher.repeat(Duty::Timers),
+        async {
+            watcher.give_first_survey_a_start().await;
+            watcher.repeat(Duty::Timers).await
+        },
         watcher.repeat(Duty::Requests),
         watcher.repeat(Duty::Presence),
         watcher.repeat(Duty::Survey),
@@ -72,6 +75,15 @@ pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobErr
 }
 
 impl Watcher<'_> {
+    /// Rebuilding entries as a scan finds them slows the scan, and costs the database three times as much as
+    /// rebuilding them afterwards in the order of their ids.
+    async fn give_first_survey_a_start(&self) {
+        let end = Instant::now() + LONGEST_IN_A_PASS;
+        while self.refresher.ledger().surveyed_millis.is_none() && Instant::now() < end {
+            sleep(LONGEST_NAP / 10).await;
+        }
+    }
+
     async fn repeat(&self, duty: Duty) {
         let mut failures = 0;
         loop {
