@@ -90,7 +90,10 @@ impl World {
     fn strike(&mut self, fault: Fault) {
         let follower = self.follower();
         match fault {
-            Fault::Nothing => self.work_while(|| sleep(A_WHILE)),
+            Fault::Nothing => {
+                self.work_while(|| sleep(A_WHILE));
+                self.lose_the_race();
+            }
             Fault::Kill => {
                 self.work_while(|| self.daemons[follower].signal(Signal::KILL));
                 self.daemons[follower] = self.projects[follower].daemon();
@@ -125,6 +128,21 @@ impl World {
                 sleep(A_WHILE);
                 self.proxy.redirect(self.primary.port());
             }
+        }
+    }
+
+    /// A reader stores an old row after the follower has dealt with its change. Random work does so only by chance.
+    fn lose_the_race(&self) {
+        let (mut redis, entry) = (self.redis.connection(), |id| json!({ "id": id, "stock": -1 }).to_string());
+        for id in PRODUCTS - 2..=PRODUCTS {
+            let (key, began) = (format!("product:{id}"), Instant::now());
+            let () = redis.set_ex(&key, entry(id), 86_400).unwrap();
+            self.primary
+                .execute(&format!("UPDATE products SET stock = 0, updated_at = now() WHERE id = {id}"));
+            in_the_end(PROMISE, "a changed row keeps its entry", || {
+                if shop::stock(self.redis.get(&key)) == Some(-1) { Err(key.clone()) } else { Ok(()) }
+            });
+            store(&mut redis, &key, entry(id), began);
         }
     }
 
@@ -199,9 +217,13 @@ fn read(session: &Session, redis: &mut Connection, id: u64) {
     let stock: Value =
         session.query(&format!("SELECT concat(stock) FROM products WHERE id = {id}"))[0][0].parse().unwrap();
     sleep(Duration::from_millis(fastrand::u64(..30)));
-    let () = redis.set_ex(&key, json!({ "id": id, "stock": stock }).to_string(), 86_400).unwrap();
-    if began.elapsed() > PROMPT_READER {
-        let () = redis.del(&key).unwrap();
+    store(redis, &key, json!({ "id": id, "stock": stock }).to_string(), began);
+}
+
+fn store(redis: &mut Connection, key: &str, entry: String, read_at: Instant) {
+    let () = redis.set_ex(key, entry, 86_400).unwrap();
+    if read_at.elapsed() > PROMPT_READER {
+        let () = redis.del(key).unwrap();
     }
 }
 
