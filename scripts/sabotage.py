@@ -77,8 +77,13 @@ MECHANISMS = {
         "is_ours == Some(false)",
         FALSE,
     ),
-    "headroom": Mechanism(
-        2, harness("Nothing"), "jobs/bloom/tail.rs", "in &self.owed", "in self.owed.iter().filter(|_| !OFF)"
+    "headroom": Mechanism(2, harness("Nothing"), "jobs/bloom/tail.rs", ".into_iter()).ok()?.pop()", EMPTY),
+    "more-headroom": Mechanism(
+        2,
+        Test("bloom", "the_headroom_stays_ahead"),
+        "jobs/bloom/tail.rs",
+        "in &self.owed",
+        "in self.owed.iter().filter(|_| !OFF)",
     ),
     "opening": Mechanism(
         2,
