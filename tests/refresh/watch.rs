@@ -153,3 +153,20 @@ fn among_many_keys_later_surveys_go_slowly_while_known_entries_and_requests_are_
     shop.wait_for_name(2, "Product 2");
     assert!(shop.calls("scan") < 300, "one whole scan has at least 300 pages");
 }
+
+#[test]
+fn a_starting_daemon_surveys_once_for_its_pass_and_its_watch() {
+    let shop = Shop::new(Sql::postgres(), 1, ENVELOPE);
+    shop.fill(1..=100_000, |_| unix_millis() + HOUR);
+    // Either may be the first to start.
+    for _ in 0..8 {
+        shop.redis.run(&["DEL", "cacheops:state"]);
+        shop.redis.run(&["CONFIG", "RESETSTAT"]);
+        let elsewhere = project(&shop.redis.url(), &shop.sql, ENVELOPE);
+        let mut daemon = refresh(&elsewhere, "").daemon();
+        daemon.wait_for_log("outcome=");
+        let hits = shop.redis.info_number("keyspace_hits");
+        assert!((100_000..200_000).contains(&hits), "{hits}");
+        daemon.terminate();
+    }
+}

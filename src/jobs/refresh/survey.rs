@@ -51,16 +51,20 @@ impl Refresher {
         kinds: &[Kind],
         options: &Options,
     ) -> Result<(), JobError> {
-        let survey = |speed| self.survey(scope, kinds, options.ids.clone(), unix_millis(), speed);
+        let survey = |since, speed| self.survey(scope, kinds, options.ids.clone(), since, speed);
         let (is_first, last_took) = {
             let ledger = self.ledger();
             (ledger.surveyed_millis.is_none(), ledger.survey_time)
         };
-        if is_first || !options.scheduled || options.recovering {
-            return survey(Speed::Full).await;
+        if !options.scheduled || options.recovering {
+            return survey(unix_millis(), Speed::Full).await;
+        }
+        if is_first {
+            // The watch starts a survey when the daemon starts. If that is under way, it will do for both.
+            return survey(0, Speed::Full).await;
         }
         if last_took < LONGEST_IN_A_PASS {
-            match tokio::time::timeout(LONGEST_IN_A_PASS, survey(Speed::Background)).await {
+            match tokio::time::timeout(LONGEST_IN_A_PASS, survey(unix_millis(), Speed::Background)).await {
                 Ok(surveyed) => return surveyed,
                 Err(_) => self.ledger().survey_time = LONGEST_IN_A_PASS,
             }
