@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::refresher::{Refresher, Scope};
 use super::report::RefreshReport;
 use super::requests;
-use super::survey::{LONGEST_IN_A_PASS, Speed};
+use super::survey::Speed;
 use crate::backoff::Backoff;
 use crate::cache::keys_of;
 use crate::duration::unix_millis;
@@ -27,6 +27,9 @@ const PRESENCE_POLL: RangeInclusive<Duration> = Duration::from_millis(500)..=Dur
 const SURVEY_POLL: Duration = Duration::from_secs(1);
 /// A timer that is set earlier than all others is noticed within this long.
 const LONGEST_NAP: Duration = Duration::from_millis(200);
+/// How long the timers wait for the first survey.
+const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
+const HEAD_START_POLL: Duration = Duration::from_millis(20);
 const RETRIES: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(8) };
 const POST_EVERY: Duration = Duration::from_secs(2);
 const POST_UNCHANGED_EVERY: Duration = Duration::from_secs(10);
@@ -62,7 +65,7 @@ pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobErr
         Watcher { refresher, watch, scope, troubles: Mutex::default(), followed_millis: Mutex::default() };
     let duties = join5(
         async {
-            watcher.give_first_survey_a_start().await;
+            watcher.give_first_survey_a_head_start().await;
             watcher.repeat(Duty::Timers).await
         },
         watcher.repeat(Duty::Requests),
@@ -77,10 +80,10 @@ pub async fn run(refresher: &Arc<Refresher>, watch: &Watch) -> Result<(), JobErr
 impl Watcher<'_> {
     /// Rebuilding entries as a scan finds them slows the scan, and costs the database three times as much as
     /// rebuilding them afterwards in the order of their ids.
-    async fn give_first_survey_a_start(&self) {
-        let end = Instant::now() + LONGEST_IN_A_PASS;
+    async fn give_first_survey_a_head_start(&self) {
+        let end = Instant::now() + LONGEST_HEAD_START;
         while self.refresher.ledger().surveyed_millis.is_none() && Instant::now() < end {
-            sleep(LONGEST_NAP / 10).await;
+            sleep(HEAD_START_POLL).await;
         }
     }
 
